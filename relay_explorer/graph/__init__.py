@@ -1,0 +1,1 @@
+"""Nodes, edits, history and tables, for any dialect. Nothing here imports TVM."""

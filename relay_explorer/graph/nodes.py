@@ -1,0 +1,188 @@
+"""A module as an immutable graph of nodes with stable ids."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph.tensors import Tensor
+from relay_explorer.graph.types import Type
+
+MAIN = "@main"
+HOST = "host"
+
+Kind = Literal[
+    "input",  # a parameter of @main that the user feeds
+    "param",  # a parameter of @main that has a value
+    "argument",  # a parameter of any other function, or a variable of a pattern
+    "constant",
+    "op",
+    "call",  # of `callee`, a function or a value that holds one
+    "tuple",
+    "getitem",  # attrs["index"] of inputs[0]
+    "if",  # inputs: condition, then, else
+    "let",  # inputs: the bound node, then the body, whose value the let has
+    "var",  # a let variable that only renames inputs[0]
+    "function",  # inputs: its parameters, then its result
+    "global",  # `callee`, a global function, used as a value
+    "constructor",  # of an algebraic type
+    "match",  # inputs: the subject, then each clause's result
+    "ref",  # creates, reads or writes a reference
+]
+
+
+class Node(NamedTuple):
+    """One expression. `scope` is the id of the innermost function around it.
+
+    `attrs` holds a function's text and number attributes, or a getitem's index; the dialect reads
+    an op's attributes from `native`, which nothing else looks into.
+    """
+
+    id: str
+    kind: Kind
+    op: str = ""
+    inputs: tuple[str, ...] = ()
+    scope: str = ""
+    type: Type | None = None
+    layer: str = ""
+    name: str = ""
+    callee: str = ""
+    value: Tensor | None = None
+    attrs: Mapping[str, Any] = MappingProxyType({})
+    error: str = ""
+    native: Any = None
+
+    @property
+    def params(self) -> tuple[str, ...]:
+        return self.inputs[:-1]
+
+    @property
+    def result(self) -> str:
+        return self.inputs[-1]
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return (self.callee, *self.inputs) if self.callee else self.inputs
+
+    @property
+    def computes(self) -> bool:
+        return self.kind in ("op", "call")
+
+
+Key = TypeVar("Key")
+
+
+def post_order(roots: Iterable[Key], children: Callable[[Key], Iterable[Key]]) -> list[Key]:
+    """Everything reachable, children first, without recursion. Cycles are cut where they close."""
+    order: list[Key] = []
+    seen: set[Key] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(children(root)))]
+        while stack:
+            for child in stack[-1][1]:
+                if child not in seen:
+                    seen.add(child)
+                    stack.append((child, iter(children(child))))
+                    break
+            else:
+                order.append(stack.pop()[0])
+    return order
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A whole module. `functions` are the ids of its global functions.
+
+    Graphs that differ only in the values of their constants share one `structure` object.
+    `depth` counts the edits that led here, and keeps new ids apart from all earlier ones.
+    """
+
+    nodes: Mapping[str, Node]
+    functions: tuple[str, ...]
+    native: Any = None
+    structure: object = field(default_factory=object)
+    depth: int = 0
+
+    @property
+    def main(self) -> Node:
+        return self.nodes[MAIN]
+
+    @cached_property
+    def order(self) -> list[Node]:
+        """Every node, after the nodes that it reads."""
+        nodes = self.nodes
+        return [nodes[i] for i in post_order(self.functions, lambda i: nodes[i].references)]
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[str]]:
+        """Who reads or calls each node. A function reads its result but not its parameters."""
+        consumers: dict[str, list[str]] = {node.id: [] for node in self.order}
+        for node in self.order:
+            read = (node.result,) if node.kind == "function" else node.references
+            for source in dict.fromkeys(read):
+                consumers[source].append(node.id)
+        return consumers
+
+    @cached_property
+    def inputs(self) -> list[Node]:
+        return [self.nodes[i] for i in self.main.params if self.nodes[i].kind == "input"]
+
+    @cached_property
+    def constants(self) -> list[Node]:
+        return [node for node in self.order if node.kind in ("constant", "param")]
+
+    @cached_property
+    def partitions(self) -> list[Node]:
+        return [n for n in self.order if n.kind == "function" and "Compiler" in n.attrs]
+
+    @cached_property
+    def errors(self) -> list[Node]:
+        return [node for node in self.order if node.error]
+
+    def tail(self, node_id: str) -> Node:
+        """The node that gives `node_id` its value, looking through `let`."""
+        node = self.nodes[node_id]
+        while node.kind == "let":
+            node = self.nodes[node.inputs[1]]
+        return node
+
+    def enclosing(self, node: Node) -> list[Node]:
+        """The functions around `node`, innermost first."""
+        functions = []
+        while node.scope:
+            node = self.nodes[node.scope]
+            functions.append(node)
+        return functions
+
+    def backend(self, node: Node) -> str:
+        """The `Compiler` of the partition that `node` is, is in or calls; else "host"."""
+        called = [self.nodes[node.callee]] if node.callee else []
+        for function in (node, *called, *self.enclosing(node)):
+            if function.kind == "function" and "Compiler" in function.attrs:
+                return str(function.attrs["Compiler"])
+        return HOST
+
+    def upstream(self, ids: Iterable[str]) -> set[str]:
+        return set(post_order(ids, lambda i: self.nodes[i].references))
+
+    def find(self, ref: object, error: type[ExplorerError] = ExplorerError) -> Node:
+        """The node with this id, or the input or param with this bare name."""
+        if not isinstance(ref, str):
+            raise error(f'A node is named by its id, such as "%3", not by {ref!r:.60}.')
+        if ref in self.nodes:
+            return self.nodes[ref]
+        for param in self.main.params:
+            if self.nodes[param].name == ref:
+                return self.nodes[param]
+        close = difflib.get_close_matches(ref, list(self.nodes)[:5000], n=1, cutoff=0.75)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        removed = " An edit may have removed it." if self.depth else ""
+        raise error(f"There is no node {ref!r}.{removed}{hint} `ex.nodes` lists the ids.")

@@ -1,0 +1,124 @@
+"""What a build made of a graph, as plain data that can leave the child process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph.recipes import Recipes
+from relay_explorer.graph.types import TensorType
+
+NOP = "__nop"
+Status = Literal["kernel", "folded", "no-op", "removed", "offloaded", "unknown"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `relay.build` and its `PassContext` are given."""
+
+    target: Any = "llvm"
+    opt_level: int = 3
+    config: Mapping[str, Any] = field(default_factory=dict)
+    disabled_pass: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`languages` are those that its source can be shown in; `native` is the dialect's."""
+
+    name: str
+    backend: str
+    languages: tuple[str, ...]
+    native: Any = None
+
+
+@dataclass(frozen=True)
+class Held:
+    """A buffer holds the value of `node`, once converted from layout `stored` to `wanted`."""
+
+    node: str
+    stored: str = ""
+    wanted: str = ""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """One tensor of the graph executor. Buffers with one `storage` share their memory."""
+
+    name: str
+    role: Literal["input", "weight", "value"]
+    type: TensorType
+    storage: int
+    holds: tuple[Held, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call. `after` lists the steps whose results it reads.
+
+    `inputs` and `outputs` index `Plan.buffers`; the VM allocates as it runs, and has none.
+    """
+
+    kernel: str
+    nodes: tuple[str, ...]
+    after: tuple[int, ...] = ()
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`status` has every op and call of the graph. `program` is what the dialect runs.
+
+    `problem` is why the plan can be read but not run, such as a missing codegen.
+    `reusable` is false if the build ran user code that may answer differently next time.
+    `note` is a few words for the status line.
+    """
+
+    executor: Literal["graph", "vm"]
+    kernels: Mapping[str, Kernel]
+    steps: tuple[Step, ...]
+    status: Mapping[str, Status]
+    buffers: tuple[Buffer, ...] = ()
+    outputs: tuple[int, ...] = ()
+    recipes: Recipes = field(default_factory=Recipes)
+    program: Any = None
+    problem: ExplorerError | None = None
+    compiled: tuple[str, ...] = ()
+    reusable: bool = True
+    note: str = ""
+
+    @cached_property
+    def steps_of(self) -> Mapping[str, tuple[int, ...]]:
+        """The steps that compute a part of each node."""
+        found: dict[str, tuple[int, ...]] = {}
+        for index, step in enumerate(self.steps):
+            for node in step.nodes:
+                found[node] = (*found.get(node, ()), index)
+        return found
+
+    def main_step(self, node_id: str, op: str) -> int | None:
+        """The step that does the node's real work, where it is spread over several."""
+        steps = self.steps_of.get(node_id, ())
+        real = [i for i in steps if self.steps[i].kernel != NOP] or list(steps)
+        named = [i for i in real if op.rpartition(".")[2] in self.steps[i].kernel]
+        return (named or real)[-1] if real else None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `rebuild` did: the names of the kernels that it `compiled` and `reused`."""
+
+    seconds: float
+    compiled: tuple[str, ...]
+    reused: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        count = len(self.compiled)
+        return (
+            f"built in {self.seconds:.1f} s · {count} kernel{'s' * (count != 1)} compiled, "
+            f"{len(self.reused)} reused"
+        )

@@ -1,0 +1,67 @@
+"""How a build's weights follow from the graph's constants, so an edit replays only its share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from relay_explorer.graph.nodes import Graph, post_order
+from relay_explorer.graph.tensors import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The constant with id `source`, a `literal` that a pass made, or `function` of `operands`."""
+
+    source: str = ""
+    literal: np.ndarray | None = None
+    function: Callable[..., np.ndarray] | None = None
+    operands: tuple[Recipe, ...] = ()
+
+    def parts(self) -> list[Recipe]:
+        return post_order([self], lambda recipe: recipe.operands)
+
+    def sources(self) -> list[str]:
+        return [part.source for part in self.parts() if part.source]
+
+    def evaluate(self, graph: Graph) -> np.ndarray:
+        values: dict[Recipe, np.ndarray] = {}
+        for part in self.parts():
+            if part.function is not None:
+                with np.errstate(all="ignore"):
+                    values[part] = np.asarray(part.function(*(values[o] for o in part.operands)))
+            elif part.literal is not None:
+                values[part] = part.literal
+            else:
+                values[part] = value_of(graph, part.source).array()
+        return values[self]
+
+
+def value_of(graph: Graph, node_id: str) -> Tensor:
+    value = graph.nodes[node_id].value
+    assert value is not None, node_id
+    return value
+
+
+@dataclass(frozen=True)
+class Recipes:
+    """`weights` are by buffer name.
+
+    Only the constants in `replayable` may change without a new build, and only while every guard
+    (a fact that a pass looked at, and what it saw) still holds.
+    """
+
+    weights: Mapping[str, Recipe] = field(default_factory=dict)
+    replayable: frozenset[str] = frozenset()
+    guards: tuple[tuple[Recipe, bool], ...] = ()
+
+    def allow(self, graph: Graph, changed: Iterable[str]) -> bool:
+        """Whether the build is still right for `graph`, whose `changed` constants are new."""
+        ids = set(changed)
+        return ids <= self.replayable and all(
+            bool(fact.evaluate(graph)) == seen
+            for fact, seen in self.guards
+            if ids.intersection(fact.sources())
+        )

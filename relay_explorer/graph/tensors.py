@@ -1,0 +1,161 @@
+"""The values of constants: immutable, and stored as the difference from an earlier value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from relay_explorer.graph.types import TensorType
+
+_CHUNK = 1 << 18
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`min`, `max`, `mean` and `std` cover the finite values, and are NaN if there is none."""
+
+    min: float
+    max: float
+    mean: float
+    std: float
+    zeros: int
+    nonfinite: int
+
+
+def statistics(array: np.ndarray) -> Statistics:
+    """Works in chunks, so that a large weight is never copied whole."""
+    low, high, mean, spread = math.inf, -math.inf, 0.0, 0.0
+    count = zeros = 0
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, _CHUNK):
+        with np.errstate(all="ignore"):
+            chunk = flat[start : start + _CHUNK].astype(np.float64)
+            chunk = chunk[np.isfinite(chunk)]
+            if not chunk.size:
+                continue
+            low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
+            zeros += chunk.size - int(np.count_nonzero(chunk))
+            shift, total = float(chunk.mean()) - mean, count + chunk.size
+            spread += chunk.size * (float(chunk.var()) + shift * shift * count / total)
+            mean, count = mean + shift * chunk.size / total, total
+    if not count:
+        return Statistics(math.nan, math.nan, math.nan, math.nan, 0, array.size)
+    return Statistics(low, high, mean, math.sqrt(spread / count), zeros, array.size - count)
+
+
+class Tensor:
+    """A constant's value. Two tensors are the same value only if they are the same object.
+
+    `native` is the dialect's own array over the same memory, if there is one. A `placeholder`
+    stands in for a value that the source did not hold.
+    """
+
+    def __init__(self, array: np.ndarray, *, native: Any = None, placeholder: bool = False) -> None:
+        self._base = array.view()
+        self._base.flags.writeable = False
+        self._parent: Tensor | None = None
+        self._change: Callable[[np.ndarray], None] | None = None
+        self.native = native
+        self.placeholder = placeholder
+        self.type = TensorType(array.shape, array.dtype.name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._base.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._base.dtype
+
+    @property
+    def size(self) -> int:
+        return self._base.size
+
+    def changed(self, change: Callable[[np.ndarray], None]) -> Tensor:
+        """This value after `change` has written to it. Only `change` is stored."""
+        child = Tensor(self._base, placeholder=self.placeholder)
+        child._parent, child._change = self, change
+        return child
+
+    def array(self) -> np.ndarray:
+        """Read-only. Free for an unedited value, and one copy for an edited one."""
+        changes = []
+        link: Tensor | None = self
+        while link is not None and link._change is not None:
+            changes.append(link._change)
+            link = link._parent
+        if not changes:
+            return self._base
+        array = np.array(self._base, order="C")
+        for change in reversed(changes):
+            change(array)
+        array.flags.writeable = False
+        return array
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return statistics(self.array())
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """A NumPy, torch or TVM array, or anything that NumPy takes, without importing either."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":
+            return value.float().numpy().astype(ml_dtypes.bfloat16)
+    if not hasattr(value, "numpy"):
+        return np.asarray(value)
+    array = value.numpy()
+    return array.view(ml_dtypes.bfloat16) if str(value.dtype) == "bfloat16" else array
+
+
+def converted(value: Any, dtype: np.dtype) -> np.ndarray:
+    """A copy of `value` as `dtype`. Floats may round; any other loss is a ValueError."""
+    array = as_numpy(value)
+    if array.dtype == dtype:
+        return array.copy()
+    if array.dtype == object and all(type(item) in (int, float) for item in array.flat):
+        try:
+            array = array.astype(np.float64)  # integers too large for 64 bits
+        except OverflowError:
+            raise ValueError(f"{dtype.name} cannot hold so large a number") from None
+    if not (array.dtype.kind in "biu" or is_float(array.dtype)):
+        raise ValueError(f"expected real numbers, got {type(value).__name__} of {array.dtype}")
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if is_float(dtype):
+            lost = np.isfinite(array) & ~np.isfinite(result)
+        elif dtype.kind == "b":
+            lost = (array != 0) & (array != 1)
+        else:
+            lost = _outside(array, np.iinfo(dtype))
+    if lost.any():
+        raise ValueError(f"{dtype.name} cannot hold {array[lost].flat[0].item()!r}")
+    return result
+
+
+def _outside(array: np.ndarray, limits: np.iinfo) -> np.ndarray:
+    if array.dtype.kind == "f":
+        wide = array.astype(np.float64)
+        # max + 1 is a power of two, so unlike max it is exact as a float.
+        return ~((wide >= limits.min) & (wide < limits.max + 1) & (wide == np.floor(wide)))
+    if array.dtype.kind == "b":
+        return np.zeros(array.shape, bool)
+    own = np.iinfo(array.dtype)
+    return (array < max(limits.min, own.min)) | (array > min(limits.max, own.max))

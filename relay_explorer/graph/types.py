@@ -1,0 +1,58 @@
+"""The types of values, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+Dim = int | str
+"""A size, the name of a symbolic size, or "?"."""
+
+
+def shape_text(shape: tuple[Dim, ...]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    shape: tuple[Dim, ...]
+    dtype: str
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for dim in self.shape)
+
+    def __str__(self) -> str:
+        return f"{shape_text(self.shape)} {self.dtype}"
+
+
+@dataclass(frozen=True, slots=True)
+class TupleType:
+    fields: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"tuple[{', '.join(map(str, self.fields))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueType:
+    """A function, reference or algebraic type: only its text is kept."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Type = TensorType | TupleType | OpaqueType
+
+
+def leaf_types(type_: Type | None) -> list[Type | None]:
+    """The type's fields with nested tuples flattened, or the type itself."""
+    leaves, pending = [], [type_]
+    while pending:
+        current = pending.pop()
+        if isinstance(current, TupleType):
+            pending.extend(reversed(current.fields))
+        else:
+            leaves.append(current)
+    return leaves
