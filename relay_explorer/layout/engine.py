@@ -1,0 +1,92 @@
+"""Asks Graphviz for the ranks of a segment's cards, and for their places along each rank."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from typing import NamedTuple
+
+from relay_explorer.layout.segments import ENTRY, Outline
+
+PAD = 8
+BOXED_WIDTH = 168
+"""The least room that a card in a box takes, so that the box's title can be read."""
+_LOCK = threading.Lock()  # Graphviz keeps global state
+
+Point = tuple[float, float]
+
+
+class Placement(NamedTuple):
+    """Centres by card, ENTRY too, with y growing downward; and the corners of each edge."""
+
+    centres: dict[int, Point]
+    corners: dict[tuple[int, int], list[Point]]
+
+
+def slot_width(card: tuple[int, int, int]) -> int:
+    return max(card[0], BOXED_WIDTH) if card[2] >= 0 else card[0]
+
+
+def place(outline: Outline) -> Placement:
+    count = len(outline.cards)
+    links = set(outline.edges) - {(ENTRY, 0)}
+    if links == {(i, i + 1) for i in range(count - 1)}:
+        return Placement({i: (0.0, float(i)) for i in range(ENTRY, count)}, {})
+    try:
+        return _run(_dot(outline, clusters=True))
+    except (OSError, ValueError):  # dot gives up on some nestings of clusters
+        return _run(_dot(outline, clusters=False))
+
+
+def _dot(outline: Outline, *, clusters: bool) -> str:
+    """Only numbers go in, so no name can be taken for DOT."""
+    lines = [
+        "digraph { newrank=true; splines=polyline; nodesep=0.36; ranksep=0.5;",
+        "nslimit=8; nslimit1=8; mclimit=0.5;" if len(outline.cards) > 60 else "",
+        'node [shape=box, fixedsize=true, label="", height=0.4]; edge [dir=none];',
+    ]
+    inside: dict[int, list[str]] = {}
+    for index, card in enumerate(outline.cards):
+        statement = f"{index} [width={slot_width(card) / 72:.4f}];"
+        inside.setdefault(card[2] if clusters else -1, []).append(statement)
+    for index in reversed(range(len(outline.boxes) if clusters else 0)):
+        body = " ".join(inside.pop(index, []))
+        cluster = f"subgraph cluster{index} {{ margin={PAD + 4}; {body} }}"
+        inside.setdefault(outline.boxes[index][0], []).append(cluster)
+    lines += inside[-1]
+    edges = dict.fromkeys(outline.edges)
+    for source, target in edges:
+        together = source != ENTRY and outline.cards[source][2] == outline.cards[target][2]
+        lines.append(f"{source} -> {target} [weight={4 if together else 2}];")
+    sources, targets = {s for s, _ in edges}, {t for _, t in edges}
+    last = len(outline.cards) - 1
+    if ENTRY in sources:
+        lines.append(f"{ENTRY} [width=0.1];")
+        lines += [f"{ENTRY} -> {i} [weight=0];" for i in range(last + 1) if i not in targets]
+    if outline.continues:
+        lines += [f"{i} -> {last} [weight=0];" for i in range(last) if i not in sources]
+    return "\n".join([*lines, "}"])
+
+
+def _run(dot: str) -> Placement:
+    import pygraphviz
+
+    with _LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        graph = pygraphviz.AGraph(string=dot)
+        try:
+            plain = graph.draw(format="plain", prog="dot").decode()
+        finally:
+            graph.close()
+    placement = Placement({}, {})
+    for line in plain.replace("\\\n", "").splitlines():
+        kind, *words = line.split()
+        if kind == "node":
+            placement.centres[int(words[0])] = (float(words[1]) * 72, -float(words[2]) * 72)
+        elif kind == "edge":
+            numbers = [float(word) * 72 for word in words[3 : 3 + 2 * int(words[2])]]
+            points = [(x, -y) for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
+            placement.corners[int(words[0]), int(words[1])] = points
+    if not placement.centres:
+        raise ValueError("Graphviz placed nothing")
+    return placement

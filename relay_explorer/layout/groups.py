@@ -1,0 +1,122 @@
+"""Boxes around the ops of one kernel or layer, and folding a box into one card."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from relay_explorer.graph.nodes import HOST, Graph
+from relay_explorer.graph.plan import NOP, Plan
+from relay_explorer.layout.cards import STEP, Box, Card, Diagram, Row, clipped
+from relay_explorer.layout.families import leading_family
+
+
+def kernel_title(name: str) -> str:
+    """Without the prefix that every kernel has."""
+    return "no-op" if name == NOP else re.sub(r"^(tvmgen_default_)?(fused_)?", "", name) or name
+
+
+def box_kernels(diagram: Diagram, graph: Graph, plan: Plan) -> None:
+    """The plan may be an earlier graph's: ops that it does not know stay outside."""
+    boxes: dict[tuple[int, str], Box] = {}
+    chosen: dict[str, Box] = {}
+    for card in diagram.cards.values():
+        node, status = graph.nodes[card.id], plan.status.get(card.id)
+        if status in ("folded", "no-op", "removed", "unknown") and not card.flag:
+            card.flag = status
+        index = plan.main_step(card.id, node.op)
+        if index is None or plan.steps[index].kernel == NOP or graph.backend(node) != HOST:
+            continue
+        if (index, card.box) not in boxes:
+            title = f"{index} · {kernel_title(plan.steps[index].kernel)}"
+            boxes[index, card.box] = Box(
+                f"kernel:{card.id}", f"{STEP}{index}", "kernel", title, card.box
+            )
+        chosen[card.id] = boxes[index, card.box]
+    _enclose(diagram, chosen)
+
+
+def _enclose(diagram: Diagram, chosen: dict[str, Box]) -> None:
+    """Also takes in what sits between two ops of one box, and the tuples at its rim."""
+    cards = list(diagram.cards.values())
+    above = dict(chosen)
+    for card in cards:
+        if card.id not in above and card.reads and card.reads[0][0] in above:
+            above[card.id] = above[card.reads[0][0]]
+    below: dict[str, Box | None] = {}
+    for card in reversed(cards):
+        box = chosen.get(card.id)
+        if box is None and card.family != "io":
+            after = below.get(card.id)
+            if after is not None and (above.get(card.id) is after or card.title == "tuple"):
+                box = after
+            elif card.family == "plumbing" and card.title != "tuple":
+                box = chosen.get(card.reads[0][0]) if card.reads else None
+        if box is not None and box.parent == card.box:
+            diagram.boxes[box.id], card.box = box, box.id
+        for source, _ in card.reads:
+            below[source] = box if below.get(source, box) is box else None
+
+
+def box_layers(diagram: Diagram) -> None:
+    """ "layer1.0.conv1" lies in a box "layer1.0", inside a box "layer1"."""
+    paths: dict[str, list[tuple[str, str]]] = {}
+    for card in diagram.cards.values():
+        layer = card.layer
+        if not layer and card.family == "plumbing" and card.reads:
+            inherited = paths.get(card.reads[0][0], [])
+            paths[card.id] = [key for key in inherited if key[0] == card.box]
+        elif layer and card.family != "io":
+            parts = layer.split(".")[:12]
+            paths[card.id] = [(card.box, ".".join(parts[: i + 1])) for i in range(len(parts))]
+    sizes = Counter(key for path in paths.values() for key in path)
+    # A leaf such as one ReLU module may be called at places far apart, so it gets no box.
+    inner = {key for path in paths.values() for key in path[:-1]}
+    for card_id, path in paths.items():
+        card, outer_size = diagram.cards[card_id], 0
+        for key in path:
+            if key in inner and 1 < sizes[key] != outer_size:
+                box_id, outer_size = f"layer:{key[0]}:{key[1]}", sizes[key]
+                if box_id not in diagram.boxes:
+                    diagram.boxes[box_id] = Box(box_id, "", "layer", key[1], card.box)
+                card.box = box_id
+
+
+def fold(diagram: Diagram, folded: Collection[str]) -> Diagram:
+    """Each outermost folded box becomes one card, which has the box's id."""
+    if not folded:
+        return diagram
+    hider = {
+        box_id: next((b for b in reversed(diagram.around(box_id)) if b in folded), "")
+        for box_id in diagram.boxes
+    }
+    owner = {card.id: hider.get(card.box) or card.id for card in diagram.cards.values()}
+    result = Diagram(boxes={i: box for i, box in diagram.boxes.items() if not hider[i]})
+    contents: dict[str, list[Card]] = {}
+    for card in diagram.cards.values():
+        card.reads = [(owner[source], label) for source, label in card.reads]
+        contents.setdefault(owner[card.id], []).append(card)
+    for card_id, inside in contents.items():
+        box = diagram.boxes.get(card_id)
+        result.cards[card_id] = _folded_card(box, inside) if box else inside[0]
+    for box_id, box in diagram.boxes.items():
+        if hider[box_id] in result.cards:
+            result.cards[hider[box_id]].members += box.members
+    return result
+
+
+def _folded_card(box: Box, inside: list[Card]) -> Card:
+    family = leading_family([card.family for card in inside])
+    card = Card(box.id, box.pick, "folded", family, clipped(box.title, 40), box=box.parent)
+    ops = Counter(c.title for c in inside if c.family not in ("io", "plumbing"))
+    card.rows = [Row("", "", op, f"× {n}" if n > 1 else "") for op, n in ops.most_common(4)]
+    if len(ops) > 4:
+        card.rows.append(Row("", "", f"and {len(ops) - 4} more"))
+    card.shape = inside[-1].shape
+    card.flag = "error" if any(c.flag == "error" for c in inside) else ""
+    sources = dict.fromkeys(s for c in inside for s, _ in c.reads if s != box.id)
+    card.reads = [(source, "") for source in sources]
+    for held in inside:
+        card.members += [held.id, *held.members, *(row.node for row in held.rows if row.node)]
+    return card

@@ -1,0 +1,189 @@
+"""The graph of ops as cards, with a box for each function."""
+
+from __future__ import annotations
+
+from relay_explorer.graph.nodes import MAIN, Graph, Node
+from relay_explorer.layout.cards import MAX_ROWS, Box, Card, Diagram, Row, clipped, shape_label
+from relay_explorer.layout.families import family
+
+_VALUES = ("constant", "param")
+
+
+def op_diagram(graph: Graph) -> Diagram:
+    return _Drawing(graph).diagram
+
+
+def backends(graph: Graph) -> list[str]:
+    """A partition's tone is its backend's place in this list."""
+    return sorted({str(function.attrs["Compiler"]) for function in graph.partitions})
+
+
+def _inlined(graph: Graph) -> dict[str, Node]:
+    """The one call of each function that is drawn in the place of its call."""
+    calls: dict[str, Node] = {}
+    for function in graph.order:
+        if function.kind != "function" or function.id == MAIN:
+            continue
+        users = graph.consumers[function.id]
+        if len(users) != 1:
+            continue
+        call, result = graph.nodes[users[0]], graph.tail(function.result)
+        if (
+            call.kind == "call"
+            and call.callee == function.id
+            and function.id not in call.inputs
+            and len(call.inputs) == len(function.params)
+            and result.scope == function.id
+            and result.kind not in ("argument", *_VALUES)
+            and not function.attrs.get("Placeholder")
+        ):
+            scope = call.scope
+            while scope and scope != function.id:
+                scope = (calls.get(scope) or graph.nodes[scope]).scope
+            if not scope:  # else its only caller is itself
+                calls[function.id] = call
+    return calls
+
+
+class _Drawing:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.diagram = Diagram()
+        self.calls = _inlined(graph)
+        self.tones = backends(graph)
+        self.alias = {node.id: node.inputs[1] for node in graph.order if node.kind == "let"}
+        lets = [graph.nodes[i] for i in self.alias]
+        for function_id, call in self.calls.items():
+            function = graph.nodes[function_id]
+            self.alias[call.id] = function.result
+            self.alias.update(zip(function.params, call.inputs, strict=True))
+        self.in_rows: set[str] = set()
+        for node in graph.order:
+            if node.kind == "function":
+                self.add_function(node)
+            elif node.id not in self.alias and node.kind not in _VALUES:
+                self.add(self.card(node))
+        bound = {self.resolve(let.inputs[0]) for let in lets}
+        for node in graph.constants:
+            if node.id not in self.in_rows or node.id in bound:
+                self.add(self.value_card(node))
+        for let in lets:
+            self.add_let(let)
+
+    def add(self, card: Card) -> None:
+        self.diagram.cards[card.id] = card
+
+    def resolve(self, node_id: str) -> str:
+        """Looks through lets and inlined calls. Shortens the path, as lets come in long chains."""
+        passed = []
+        while node_id in self.alias and len(passed) <= len(self.alias):
+            passed.append(node_id)
+            node_id = self.alias[node_id]
+        for earlier in passed[:-1]:
+            self.alias[earlier] = node_id
+        return node_id
+
+    def box_of(self, scope: str) -> str:
+        return "" if scope in ("", MAIN) else f"function:{scope}"
+
+    def add_function(self, node: Node) -> None:
+        call = self.calls.get(node.id)
+        if node.id != MAIN:
+            parent = self.box_of((call or node).scope)
+            box = Box(self.box_of(node.id), (call or node).id, "function", node.id, parent)
+            if "Compiler" in node.attrs:
+                backend = str(node.attrs["Compiler"])
+                box.kind, box.tone = "partition", self.tones.index(backend)
+                box.title = f"{backend} · {node.id}"
+            elif "Composite" in node.attrs:
+                box.kind, box.title = "composite", str(node.attrs["Composite"])
+            elif not node.id.startswith("@"):
+                box.title = f"fn {node.id}"
+            if call:
+                box.members = [call.id, node.id, *node.params]
+            self.diagram.boxes[box.id] = box
+        if not call:
+            title = "output" if node.id == MAIN else "return"
+            card = Card(node.id, node.id, "pill", "io", title, box=self.box_of(node.id))
+            card.flag = "error" if node.error else ""
+            if node.attrs.get("Placeholder"):
+                card.flag = "placeholder"
+            self.connect(card, [(node.result, "")])
+            self.add(card)
+
+    def card(self, node: Node) -> Card:
+        card = Card(node.id, node.id, "pill", "control", node.kind, clipped(node.id, 14))
+        card.shape, card.layer = shape_label(node.type), node.layer
+        card.box, card.flag = self.box_of(node.scope), "error" if node.error else ""
+        labels = [str(i) for i in range(len(node.inputs))] if len(node.inputs) > 1 else [""]
+        if node.kind == "op":
+            card.title, card.family = clipped(node.op, 40), family(node.op)
+            card.form = "pill" if card.family == "activation" else "card"
+        elif node.kind in ("input", "argument", "var"):
+            card.title, card.family = clipped(node.id), "io"
+            card.tag = getattr(node.type, "dtype", "")
+        elif node.kind in ("tuple", "getitem"):
+            card.family = "plumbing"
+            card.title = f".{node.attrs['index']}" if node.kind == "getitem" else "tuple"
+        elif node.kind == "if":
+            labels = ["if", "then", "else"]
+        elif node.kind == "call":
+            card.title = clipped(f"call {node.callee or node.op}", 40)
+        else:
+            card.title = clipped(node.op or node.callee or node.name or node.kind)
+        if node.layer and card.form == "card":
+            card.rows.append(Row("", "", clipped(node.layer)))
+        operands = list(zip(node.inputs, labels, strict=False))
+        self.connect(card, [(node.callee, "fn"), *operands] if node.callee else operands)
+        return card
+
+    def connect(self, card: Card, operands: list[tuple[str, str]]) -> None:
+        hidden = 0
+        for operand, label in operands:
+            source = self.graph.nodes[self.resolve(operand)]
+            if source.kind not in (*_VALUES, "function"):
+                card.reads.append((source.id, label))
+                continue
+            self.in_rows.add(source.id)
+            if len(card.rows) >= MAX_ROWS:
+                hidden += 1
+                card.members.append(source.id)
+            elif source.kind == "function":
+                absent = bool(source.attrs.get("Placeholder"))
+                card.rows.append(Row(source.id, label, clipped(source.id), "", absent))
+            else:
+                card.rows.append(_value_row(source, label))
+            card.form = "card"
+        if hidden:
+            card.rows.append(Row("", "", f"and {hidden} more"))
+
+    def value_card(self, node: Node) -> Card:
+        row = _value_row(node, "")
+        card = Card(node.id, node.id, "pill", "io", row.name, row.detail)
+        card.box, card.flag = self.box_of(node.scope), "placeholder" if row.placeholder else ""
+        return card
+
+    def add_let(self, let: Node) -> None:
+        bound = self.resolve(let.inputs[0])
+        if bound in self.calls:
+            self.diagram.boxes[self.box_of(bound)].members.append(let.id)
+        elif card := self.diagram.cards.get(bound):
+            card.form = "card"
+            card.rows.append(Row(let.id, "", clipped(let.id)))
+
+
+def _value_row(node: Node, operand: str) -> Row:
+    value = node.value
+    if value is None:
+        return Row(node.id, operand, clipped(node.id, 24), shape_label(node.type))
+    if node.kind == "param":
+        name = node.name or node.id
+    elif node.id.startswith("meta["):
+        name = "meta" + node.id[node.id.rindex("[") :]
+    else:
+        name = "scalar" if value.shape == () else node.id
+    detail = shape_label(value.type)
+    if value.shape == () and not value.placeholder:
+        item = value.array().item()
+        detail = f"= {item:.6g}" if isinstance(item, float) else f"= {item}"
+    return Row(node.id, operand, clipped(name, 24), detail, value.placeholder)

@@ -1,0 +1,128 @@
+"""One picture of a graph, as the plain data that the browser draws."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Plan
+from relay_explorer.layout.cards import Diagram
+from relay_explorer.layout.geometry import Geometry, estimated_height, lay_out
+from relay_explorer.layout.groups import box_kernels, box_layers, fold
+from relay_explorer.layout.ops import op_diagram
+from relay_explorer.layout.segments import Outline, split
+from relay_explorer.layout.steps import step_diagram
+
+
+@dataclass(frozen=True)
+class View:
+    """A card is an op or a kernel; boxes go around kernels or layers, and some are `folded`."""
+
+    cards: Literal["ops", "kernels"] = "ops"
+    boxes: Literal["kernels", "layers", "none"] = "kernels"
+    folded: frozenset[str] = frozenset()
+
+
+class LayoutCache:
+    """Geometry by outline, so like segments are laid out once. `misses` counts the layouts."""
+
+    def __init__(self, capacity: int = 20_000) -> None:
+        self._entries: OrderedDict[Outline, Geometry] = OrderedDict()
+        self._capacity = capacity
+        self._lock = threading.Lock()
+        self.misses = 0
+
+    def peek(self, outline: Outline) -> Geometry | None:
+        return self._entries.get(outline)
+
+    def get(self, outline: Outline) -> Geometry:
+        with self._lock:
+            if outline not in self._entries:
+                self._entries[outline] = lay_out(outline)
+                self.misses += 1
+                if len(self._entries) > self._capacity:
+                    self._entries.popitem(last=False)
+            self._entries.move_to_end(outline)
+            return self._entries[outline]
+
+
+def diagram_of(graph: Graph, plan: Plan | None, view: View) -> Diagram:
+    if plan is not None and view.cards == "kernels":
+        diagram = step_diagram(graph, plan)
+    else:
+        diagram = op_diagram(graph)
+        if plan is not None and view.boxes == "kernels":
+            box_kernels(diagram, graph, plan)
+    if view.boxes == "layers":
+        box_layers(diagram)
+    return fold(diagram, view.folded)
+
+
+class Scene:
+    """Making one takes linear time and lays nothing out."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        plan: Plan | None = None,
+        view: View | None = None,
+        cache: LayoutCache | None = None,
+    ) -> None:
+        self.cache = cache or LayoutCache()
+        self.diagram = diagram_of(graph, plan, view or View())
+        self.segments = split(self.diagram)
+        self._keys = {
+            outline: hashlib.blake2b(repr(outline).encode(), digest_size=8).hexdigest()
+            for outline in dict.fromkeys(segment.outline for segment in self.segments)
+        }
+        self.outlines = {key: outline for outline, key in self._keys.items()}
+
+    def missing(self, near: str = "") -> list[str]:
+        """The keys of the outlines with no layout yet, the nearest to card `near` first."""
+        at = next((i for i, s in enumerate(self.segments) for c in s.cards if c.id == near), 0)
+        order = sorted(range(len(self.segments)), key=lambda i: abs(i - at))
+        outlines = dict.fromkeys(self.segments[i].outline for i in order)
+        return [self._keys[outline] for outline in outlines if not self.cache.peek(outline)]
+
+    def lay_out(self, keys: Iterable[str], seconds: float = float("inf")) -> dict[str, Geometry]:
+        """As many of these outlines as fit in the time, and at least one."""
+        deadline, done = time.perf_counter() + seconds, {}
+        for key in keys:
+            if key in self.outlines:
+                done[key] = self.cache.get(self.outlines[key])
+            if time.perf_counter() > deadline:
+                break
+        return done
+
+    def data(self) -> dict[str, Any]:
+        """For JSON; `ui/static/world.js` reads it. It has the layouts that are ready."""
+        known = {key: self.cache.peek(outline) for key, outline in self.outlines.items()}
+        return {
+            "cards": [
+                (c.id, "" if c.pick == c.id else c.pick or None, c.form, c.family, c.title, c.tag,
+                 c.shape, c.layer, c.box, c.flag, c.rows, c.reads, c.members)
+                for segment in self.segments
+                for c in segment.cards
+            ],
+            "boxes": [
+                (b.id, b.pick, b.kind, b.title, b.parent, b.tone, b.members)
+                for b in self.diagram.boxes.values()
+            ],
+            "segments": [(self._keys[s.outline], s.labels, s.boxes) for s in self.segments],
+            "outlines": {
+                key: (outline.cards, outline.edges, estimated_height(outline))
+                for key, outline in self.outlines.items()
+            },
+            "layouts": {key: geometry for key, geometry in known.items() if geometry},
+        }  # fmt: skip
+
+    def complete(self) -> dict[str, Any]:
+        """`data` with every layout, for a page that has no Python to ask."""
+        layouts = self.lay_out(self.outlines)
+        return self.data() | {"layouts": layouts}

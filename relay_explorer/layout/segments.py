@@ -1,0 +1,186 @@
+"""Cuts a diagram into segments that are laid out apart and stacked.
+
+Graphviz takes more than linear time, so it only ever sees a few cards. A cut lies below a card
+that every edge passes through. Cuts depend only on what is near, so an edit changes few segments.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from relay_explorer.graph.nodes import MAIN, post_order
+from relay_explorer.layout.cards import Card, Diagram, clipped
+
+LONG_EDGE = 100
+"""An edge that passes more cards than this is drawn as a labelled stub."""
+MAX_SEGMENT = 160
+SMALL_BOX = 60
+MAX_STUBS = 6
+ENTRY = -1
+
+
+class Outline(NamedTuple):
+    """All that a segment's layout depends on, by index, with no names: the key of the cache.
+
+    `cards` are (width, height, box), `edges` (source or ENTRY, target), and `boxes` (parent,
+    whether its header is here); -1 is no box. If `continues`, the next segment reads the last card.
+    """
+
+    cards: tuple[tuple[int, int, int], ...]
+    edges: tuple[tuple[int, int], ...]
+    boxes: tuple[tuple[int, bool], ...]
+    continues: bool
+
+
+@dataclass(slots=True)
+class Segment:
+    """`labels` go with the outline's edges, and `boxes` are the ids of its boxes."""
+
+    cards: list[Card]
+    labels: list[str]
+    boxes: list[str]
+    outline: Outline
+
+
+def split(diagram: Diagram) -> list[Segment]:
+    cards = _ordered(diagram)
+    place = {card.id: index for index, card in enumerate(cards)}
+    chains = {box: diagram.around(box)[::-1] for box in {card.box for card in cards}}
+    far = _long_edges(cards, place)
+    ends = _cuts(cards, place, far, chains)
+    segments: list[Segment] = []
+    opened: set[str] = set()
+    for start, end in zip([0, *ends], ends, strict=False):
+        drawn: list[Card] = []
+        edges: list[tuple[str, str, str]] = []
+        for card in cards[start:end]:
+            stubs: dict[str, list[str]] = {}
+            for source, label in card.reads:
+                if start - 1 <= place[source] < end and (source, card.id) not in far:
+                    edges.append((source, card.id, label))
+                else:
+                    stubs.setdefault(source, []).append(label)
+            for stub, label in _stubs(card, stubs, diagram) if stubs else ():
+                drawn.append(stub)
+                edges.append((stub.id, card.id, label))
+            drawn.append(card)
+        segment = _segment(drawn, edges, chains, opened)
+        if segments and any(source == ENTRY for source, _ in segment.outline.edges):
+            segments[-1].outline = segments[-1].outline._replace(continues=True)
+        segments.append(segment)
+    return segments
+
+
+def _ordered(diagram: Diagram) -> list[Card]:
+    """@main first, and the longest operand first, so that side branches sit by their consumer."""
+    cards = diagram.cards
+    sources = {i: [source for source, _ in card.reads] for i, card in cards.items()}
+    depth: dict[str, int] = {}
+    for i in post_order(cards, sources.__getitem__):
+        depth[i] = 1 + max([depth.get(source, 0) for source in sources[i]], default=0)
+        if len(sources[i]) > 1:
+            sources[i].sort(key=lambda source: -depth.get(source, 0))
+    read = {source for listed in sources.values() for source in listed}
+    outermost = {box: diagram.around(box)[-1] for box in diagram.boxes}
+    in_main = {outermost.get(cards[i].box, "") for i in post_order([MAIN], sources.__getitem__)}
+    first_seen: dict[str, int] = {}
+
+    def rank(card_id: str) -> tuple[int, bool]:
+        box = outermost.get(cards[card_id].box, "")
+        section = -1 if box in in_main else first_seen.setdefault(box, len(first_seen))
+        return section, card_id != MAIN
+
+    roots = sorted((i for i in cards if i not in read), key=rank)
+    return [cards[i] for i in post_order([*roots, *cards], sources.__getitem__)]
+
+
+def _long_edges(cards: list[Card], place: dict[str, int]) -> set[tuple[str, str]]:
+    """A value that is read all over the model, such as a mask, is a stub at each later reader."""
+    readers: dict[str, list[int]] = {}
+    for index, card in enumerate(cards):
+        for source, _ in card.reads:
+            readers.setdefault(source, []).append(index)
+    far: set[tuple[str, str]] = set()
+    for source, indices in readers.items():
+        start = place[source]
+        if max(indices[-1] - start, start - indices[0]) > LONG_EDGE:
+            limit = 8 if len(indices) > 3 else LONG_EDGE
+            far.update((source, cards[i].id) for i in indices if abs(i - start) > limit)
+    return far
+
+
+def _cuts(
+    cards: list[Card],
+    place: dict[str, int],
+    far: set[tuple[str, str]],
+    chains: dict[str, list[str]],
+) -> list[int]:
+    """Where each segment ends. Where there is no clean cut for long, the cheapest one is taken."""
+    change = [0] * (len(cards) + 2)
+    spans: dict[str, list[int]] = {}
+    for index, card in enumerate(cards):
+        for source, _ in card.reads:
+            if (source, card.id) not in far:
+                start = place[source]
+                low, high = (start + 1, index) if start < index else (index, start)
+                change[low] += 1
+                change[high] -= 1
+        for box in chains[card.box]:
+            spans.setdefault(box, [index, index])[1] = index
+    for low, high in spans.values():
+        if high - low < SMALL_BOX:
+            change[low] += 4
+            change[high] -= 4
+    severed = list(accumulate(change))  # by a cut just below each card
+    ends, start, index = [], 0, 0
+    while index < len(cards):
+        if severed[index] and index + 1 - start >= MAX_SEGMENT:
+            index = min(range(start + MAX_SEGMENT // 3, index + 1), key=severed.__getitem__)
+        elif severed[index]:
+            index += 1
+            continue
+        start = index = index + 1
+        ends.append(start)
+    return ends
+
+
+def _stubs(card: Card, sources: dict[str, list[str]], diagram: Diagram) -> list[tuple[Card, str]]:
+    stubs = []
+    for number, (source, labels) in enumerate(sources.items()):
+        origin = diagram.cards[source]
+        name = source if source == origin.pick else origin.title
+        stub = Card(f"stub:{number}:{card.id}", source, "stub", "stub", f"↑ {clipped(name, 20)}")
+        stub.box = card.box
+        if number == MAX_STUBS - 1 and len(sources) > MAX_STUBS:
+            stub.title = f"↑ {len(sources) - number} more"
+            return [*stubs, (stub, "")]
+        stubs.append((stub, clipped(",".join(labels), 9)))
+    return stubs
+
+
+def _segment(
+    cards: list[Card],
+    edges: list[tuple[str, str, str]],
+    chains: dict[str, list[str]],
+    opened: set[str],
+) -> Segment:
+    local = {card.id: index for index, card in enumerate(cards)}
+    numbers: dict[str, int] = {}
+    boxes = []
+    for card in cards:
+        parent = -1
+        for box in chains[card.box]:
+            if box not in numbers:
+                numbers[box] = len(boxes)
+                boxes.append((parent, box not in opened))
+                opened.add(box)
+            parent = numbers[box]
+    outline = Outline(
+        tuple([(*card.size(), numbers.get(card.box, -1)) for card in cards]),
+        tuple([(local.get(source, ENTRY), local[target]) for source, target, _ in edges]),
+        tuple(boxes),
+        continues=False,
+    )
+    return Segment(cards, [label for _, _, label in edges], list(numbers), outline)

@@ -1,0 +1,135 @@
+"""Highlighted source, a page at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import ClassVar
+
+from pygments import token
+from pygments.lexer import Lexer, RegexLexer, words
+from pygments.lexers import get_lexer_by_name
+
+from relay_explorer.ui.blocks import Block, Download
+from relay_explorer.ui.table import pager
+
+PAGE, LONGEST_LINE = 400, 2000
+TITLES = {"tir": "TIR", "c": "C", "llvm": "LLVM IR", "asm": "Assembly", "device": "Device"}
+SUFFIXES = {"tir": "py", "c": "c", "llvm": "ll", "asm": "s", "python": "py", "json": "json"}
+_LEXERS = {"tir": "python", "c": "c", "llvm": "llvm", "asm": "gas", "device": "cpp",
+           "python": "python", "json": "json"}  # fmt: skip
+_CLASSES = (
+    (token.Comment.Preproc, "meta"),
+    (token.Comment, "comment"),
+    (token.Keyword.Type, "type"),
+    (token.Keyword, "keyword"),
+    (token.String, "string"),
+    (token.Number, "number"),
+    (token.Name.Function, "call"),
+    (token.Name.Builtin, "type"),
+    (token.Name.Decorator, "meta"),
+    (token.Name.Label, "meta"),
+    (token.Name.Variable, "variable"),
+)
+
+
+class _ModuleLexer(RegexLexer):
+    """For a dialect's own text."""
+
+    tokens: ClassVar = {
+        "root": [
+            (r"/\*.*?(\*/|$)|//.*|#.*", token.Comment),
+            (r'"[^"\n]*"', token.String),
+            (r"%[\w.:/]*\w", token.Name.Variable),
+            (r"@[\w.]+|meta(?=\[)", token.Name.Decorator),
+            (words(("def", "fn", "let", "if", "else", "match", "type", "class", "with", "return"),
+                   suffix=r"\b"), token.Keyword),
+            (r"(Tensor|bool|u?int\d+|b?float\d+)\b", token.Keyword.Type),
+            (r"[A-Za-z_][\w.]*(?=\()", token.Name.Function),
+            (r"-?\d[\w.]*", token.Number),
+            (r"\w+|\s+|.", token.Text),
+        ]
+    }  # fmt: skip
+
+
+@cache
+def _lexer(lang: str) -> Lexer:
+    if lang in _LEXERS:
+        return get_lexer_by_name(_LEXERS[lang], stripnl=False)
+    return _ModuleLexer(stripnl=False)
+
+
+@cache
+def _class_of(kind: token._TokenType) -> str:
+    return next((name for parent, name in _CLASSES if kind in parent), "")
+
+
+@lru_cache(maxsize=32)
+def highlighted(text: str, lang: str) -> list[list[str]]:
+    """Each line as class, text, class, text and so on."""
+    lines: list[list[str]] = [[]]
+    for kind, value in _lexer(lang).get_tokens(text + "\n"):
+        name = _class_of(kind)
+        for number, piece in enumerate(value.split("\n")):
+            if number:
+                lines.append([])
+            if lines[-1] and lines[-1][-2] == name:
+                lines[-1][-1] += piece
+            elif piece:
+                lines[-1] += [name, piece]
+    return lines[:-1]
+
+
+class Code:
+    """Keep one for each listing of a tab: it remembers the page."""
+
+    def __init__(self, label: str) -> None:
+        self.label, self.page = label, 0
+        self._text = ""
+        self._lines = [""]
+        self._followed: int | None = None
+
+    def render(
+        self,
+        text: str,
+        lang: str,
+        name: str,
+        *,
+        picks: Mapping[int, str] | None = None,
+        current: int | None = None,
+        marks: Mapping[int, str] | None = None,
+    ) -> Block:
+        """`name` is the download's, less its suffix. The rest go by line, from 0.
+
+        A click on a line selects its pick. `marks` are "added", "removed" or "changed".
+        """
+        if text != self._text:
+            self._text, self._lines = text, text.rstrip("\n").split("\n")
+            self.page, self._followed = 0, None
+        if current is not None and current != self._followed:
+            self.page = current // PAGE
+        self._followed = current
+        pages = -(-len(self._lines) // PAGE)
+        self.page = min(max(self.page, 0), pages - 1)
+        start = self.page * PAGE
+        lines = self._lines[start : start + PAGE]
+        shown = [x if len(x) <= LONGEST_LINE else x[:LONGEST_LINE] + " …" for x in lines]
+        numbers = range(start, start + len(lines))
+        return {
+            "type": "code",
+            "label": self.label,
+            "file": f"{name}.{SUFFIXES.get(lang, 'txt')}",
+            "start": start,
+            "lines": highlighted("\n".join(shown), lang),
+            "picks": {n: picks[n] for n in numbers if n in picks} if picks else {},
+            "marks": {n: marks[n] for n in numbers if n in marks} if marks else {},
+            "current": current,
+            "whole": pages == 1 and shown == lines,
+            "pager": pager(
+                self.page, pages, start, len(lines), len(self._lines), self._turn, "lines"
+            ),
+            "on_fetch": lambda file: Download(file, text),
+        }
+
+    def _turn(self, page: int) -> None:
+        self.page = page

@@ -1,0 +1,146 @@
+// Draws the blocks of `ui/blocks.py`. An element may have three hooks, which `pane.js` calls:
+// takes(block) to update in place, remember() before it is replaced, and placed(memory) after.
+import { h, iconButton, menu } from "./dom.js";
+import { barsBlock, heatBlock, intervalsBlock } from "./charts.js";
+import { codeBlock } from "./code.js";
+import { tableBlock, valuesBlock } from "./tables.js";
+
+const UPLOAD_CHUNK = 4 << 20;
+
+export function drawBlock(block, app) {
+  const tools = {
+    ...app,
+    draw: (child) => (child && typeof child === "object" ? drawBlock(child, app) : child),
+    act: (key, ...value) => app.send({ kind: "act", key, ...(value.length ? { value: value[0] } : {}) }),
+  };
+  return BLOCKS[block.type](block, tools);
+}
+
+function buttonBlock({ label, on, tone, hint, ask, solid }, { act }) {
+  const props = { class: `rx-${tone}${solid ? " rx-solid" : ""}`, "data-key": label };
+  const button = h("button", { ...props, title: hint || null, disabled: !on }, label);
+  button.onclick = () => {
+    if (!ask) return act(on);
+    const close = () => (question.replaceWith(button), button.focus());
+    const yes = h("button", { ...props, onclick: () => (close(), act(on)) }, label);
+    const question = h("span", { class: "rx-line" }, ask, yes, h("button", { onclick: close }, "No"));
+    button.replaceWith(question);
+    yes.focus();
+  };
+  return h("span", {}, button);
+}
+
+function fieldBlock({ label, value, on, submit, hint, short, bare }, { act }) {
+  const send = () => {
+    delete input.dataset.typing;
+    act(on, input.value);
+  };
+  const input = h("input", {
+    type: "text", value, class: short ? "rx-short" : null, placeholder: hint || null, readonly: !on,
+    "aria-label": label, "data-key": `field ${label}`, spellcheck: "false",
+    oninput: () => (input.dataset.typing = "yes"),
+    onkeydown: ({ key }) => (key === "Enter" ? send() : key === "Escape" && (input.value = value)),
+    // An attribute shows what the op has, so text that was not taken goes away.
+    onblur: () => (bare ? (input.value = value) : !submit && input.dataset.typing && input.isConnected && send()),
+  });
+  const button = submit && h("button", { "data-key": submit, disabled: !on, onclick: send }, submit);
+  return h("span", { class: bare ? "rx-field rx-bare" : "rx-field" }, !bare && !submit && label, input, button);
+}
+
+function sliderBlock(block, { act }) {
+  const shown = h("output", {}, block.value);
+  const input = h("input", {
+    type: "range", min: block.low, max: block.high, value: block.value,
+    "aria-label": block.label, "data-key": block.label,
+    oninput: () => act(block.on, Number((shown.textContent = input.value))),
+  });
+  const element = h("label", { class: "rx-slider" }, block.label, input, shown);
+  // A new element would end the drag.
+  element.takes = (next) => {
+    block = next;
+    Object.assign(input, { min: next.low, max: next.high });
+    if (!input.matches(":active")) shown.textContent = input.value = next.value;
+    return true;
+  };
+  return element;
+}
+
+function uploadBlock({ label, on, accept }, { send }) {
+  async function onchange() {
+    const [file] = input.files;
+    for (let part = 0; file && (!part || part * UPLOAD_CHUNK < file.size); part++) {
+      const bytes = await file.slice(part * UPLOAD_CHUNK, (part + 1) * UPLOAD_CHUNK).arrayBuffer();
+      send({ kind: "chunk", value: part }, [bytes]);
+    }
+    if (file) send({ kind: "act", key: on, upload: true });
+    input.value = "";
+  }
+  const input = h("input", { type: "file", accept: accept || null, hidden: true, onchange });
+  return h("span", {}, h("button", { "data-key": label, onclick: () => input.click() }, label), input);
+}
+
+function pagerBlock({ label, page, pages, text, on }, { act }) {
+  const turn = (name, words, to) =>
+    iconButton(name, `${words} ${label || "page"}`, () => act(on, to), { disabled: !on || to < 0 || to >= pages });
+  return h("span", { class: "rx-pager" }, turn("left", "Previous", page - 1), text, turn("right", "Next", page + 1));
+}
+
+const BLOCKS = {
+  title: ({ tag, name, family, about }) =>
+    h(
+      "div",
+      { class: "rx-title" },
+      h("div", {}, h("i", { class: `rx-${family}` }), h("b", {}, name), tag && h("code", {}, tag)),
+      h("p", { class: "rx-parts" }, about.map((part) => h("span", {}, part))),
+    ),
+  heading: ({ text }) => h("h4", {}, text),
+  text: ({ parts, tone, mono }, { draw }) => h("p", { class: `rx-${tone}${mono ? " rx-mono" : ""}` }, parts.map(draw)),
+  note: ({ text, tone, details }) =>
+    h(
+      "div",
+      { class: `rx-note rx-${tone}` },
+      h("p", {}, text),
+      details && h("details", {}, h("summary", {}, "Details"), h("pre", {}, details)),
+    ),
+  waiting: ({ text }) => h("p", { class: "rx-waiting rx-muted" }, h("i", { class: "rx-spinner" }), text),
+  links: ({ links, more }, { select }) =>
+    h(
+      "span",
+      { class: "rx-links" },
+      links.map(([ref, text]) => h("button", { class: "rx-link", title: text, onclick: () => select(ref) }, text)),
+      more > 0 && `and ${more.toLocaleString()} more`,
+    ),
+  facts: ({ rows, tiles }, { draw }) =>
+    h(
+      "dl",
+      { class: tiles ? "rx-tiles" : "rx-facts" },
+      rows.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, draw(value)))),
+    ),
+  row: ({ children }, { draw }) => h("div", { class: "rx-line" }, children.map(draw)),
+  select: ({ label, options, value, on }, { act }) =>
+    h("label", { class: "rx-field" }, label, menu(label, options, value, (chosen) => act(on, chosen))),
+  switch: ({ label, options, value, on }, { act }) =>
+    h(
+      "div",
+      { class: "rx-switch", role: "group", "aria-label": label },
+      options.map(([own, text]) =>
+        h("button", { "aria-pressed": String(own === value), "data-key": text, onclick: () => act(on, own) }, text),
+      ),
+    ),
+  checkbox: ({ label, value, on }, { act }) => {
+    const onchange = (event) => act(on, event.target.checked);
+    const box = h("input", { type: "checkbox", checked: value, "data-key": label, onchange });
+    return h("label", { class: "rx-field" }, box, label);
+  },
+  button: buttonBlock,
+  field: fieldBlock,
+  slider: sliderBlock,
+  upload: uploadBlock,
+  pager: pagerBlock,
+  table: tableBlock,
+  values: valuesBlock,
+  code: codeBlock,
+  bars: barsBlock,
+  intervals: intervalsBlock,
+  heat: heatBlock,
+};

@@ -1,0 +1,55 @@
+// Highlighted source, with copy and download.
+import { copyText, h, iconButton, saveFile } from "./dom.js";
+
+export function codeBlock(block, { act, draw, select }) {
+  const { lines, start, picks, marks, file } = block;
+  const rows = lines.map((tokens, offset) => {
+    const number = start + offset;
+    const parts = [];
+    for (let i = 0; i < tokens.length; i += 2) {
+      parts.push(tokens[i] ? h("span", { class: `rx-t-${tokens[i]}` }, tokens[i + 1]) : tokens[i + 1]);
+    }
+    const props = { "data-line": number + 1, "data-pick": picks[number], "data-mark": marks[number] };
+    return h("div", { ...props, "aria-current": number === block.current ? "true" : null }, h("span", {}, parts));
+  });
+  const onclick = ({ target }) => {
+    const pick = target.closest("[data-pick]")?.dataset.pick;
+    if (pick && getSelection().isCollapsed) select(pick);
+  };
+  const gutter = `--gutter:${String(start + lines.length).length + 2}ch`;
+  const props = { tabindex: 0, role: "group", "aria-label": block.label, "data-key": block.label };
+  const source = h("div", { ...props, class: "rx-source", style: gutter, onclick }, rows);
+  const text = () => rows.map((row) => `${row.textContent}\n`).join("");
+  const said = h("span", { class: "rx-muted", role: "status" });
+  function copy() {
+    if (block.whole) copyText(text());
+    else act(block.on_fetch, "");
+    said.textContent = "Copied";
+    setTimeout(() => (said.textContent = ""), 1500);
+  }
+  const element = h(
+    "div",
+    { class: "rx-code" },
+    source,
+    h(
+      "div",
+      { class: "rx-line" },
+      draw(block.pager) ?? h("span", { class: "rx-muted" }, `${lines.length} line${lines.length > 1 ? "s" : ""}`),
+      h("span", { class: "rx-spacer" }),
+      said,
+      iconButton("wrap", "Wrap lines", () => source.closest(".rx-pane").classList.toggle("rx-wrapped")),
+      iconButton("copy", "Copy", copy),
+      iconButton("save", "Download", () => (block.whole ? saveFile(file, text()) : act(block.on_fetch, file))),
+    ),
+  );
+  element.remember = () => ({ file, start, top: source.scrollTop, left: source.scrollLeft });
+  element.placed = (before) => {
+    if (before?.file === file && before.start === start) source.scrollTo(before.left, before.top);
+    const top = rows[block.current - start]?.offsetTop;
+    if (block.current === null || top === undefined) return;
+    if (top < source.scrollTop || top > source.scrollTop + source.clientHeight - 30) {
+      source.scrollTop = top - source.clientHeight / 3;
+    }
+  };
+  return element;
+}

@@ -1,0 +1,47 @@
+// Marks what is drawn with the selection, its upstream and downstream, and the overlay.
+import { flagText } from "./draw.js";
+import { refsOf } from "./world.js";
+
+/** The overlay's [fill, ink] for a card: that of the highest node that it stands for. */
+export function paintOf(card, paint) {
+  if (!paint.colours) return null;
+  let level = -1;
+  for (const ref of refsOf(card)) level = Math.max(level, paint.colours[ref] ?? -1);
+  return paint.palette[level] ?? null;
+}
+
+function firstOf(table, refs) {
+  const ref = table && refs.find((candidate) => Object.hasOwn(table, candidate));
+  return ref ? table[ref] : "";
+}
+
+export function decorateSegment({ cards, edges }, look) {
+  const { selection, chosen, upstream, downstream, matches, marks, paint } = look;
+  for (const [element, card] of cards) {
+    const refs = card.form === "stub" ? [] : refsOf(card);
+    const inRow = card.rows.some((row) => row[0] && row[0] === selection);
+    const related = !upstream.size || upstream.has(card) || downstream.has(card);
+    const colour = paintOf(card, paint);
+    const flag = firstOf(paint.flags, refs);
+    const mark = marks[card.pick] ?? (card.form === "folded" ? firstOf(marks, refs) : "");
+    const change = firstOf(paint.changes, refs);
+    const { classList, dataset, style } = element;
+    classList.toggle("rx-selected", chosen.has(card) && !inRow);
+    classList.toggle("rx-match", matches.has(card));
+    classList.toggle("rx-aside", !related && card.form !== "stub");
+    classList.toggle("rx-unpainted", Boolean(paint.colours) && !colour);
+    dataset.mark = mark || change || (flag ? "danger" : "");
+    style.setProperty("--fill", colour?.[0] ?? "");
+    style.setProperty("--on", colour?.[1] ?? "");
+    const words = [flagText(card), change, firstOf(paint.labels, refs), flag];
+    element.lastChild.textContent = words.filter(Boolean).join(" · ");
+    for (const row of element.querySelectorAll(".rx-row[data-node]")) {
+      row.classList.toggle("rx-selected", row.dataset.node === selection);
+      row.dataset.mark = marks[row.dataset.node] ?? "";
+    }
+  }
+  for (const [element, source, target] of edges) {
+    element.classList.toggle("rx-upstream", upstream.has(target) && !chosen.has(source));
+    element.classList.toggle("rx-downstream", downstream.has(source) && !chosen.has(target));
+  }
+}

@@ -1,0 +1,79 @@
+// A page of a table, and a page of a tensor's values.
+import { h } from "./dom.js";
+import { heatColour } from "./charts.js";
+
+export function tableBlock(block, { act, draw, select }) {
+  const { columns, numeric, picks, sort } = block;
+  const align = (index) => (numeric[index] ? "rx-number" : null);
+  const head = columns.map((name, index) => {
+    const order = index !== sort ? null : block.descending ? "descending" : "ascending";
+    const props = { "data-key": `sort ${index}`, onclick: () => act(block.on_sort, index) };
+    return h("th", { class: align(index), "aria-sort": order }, h("button", props, name || "#"));
+  });
+  const rows = block.rows.map((cells, number) => {
+    const pick = picks[number];
+    const link = pick && {
+      tabindex: 0, "data-key": `row ${pick}`, "data-pick": pick, onclick: () => select(pick),
+      onkeydown: ({ key }) => key === "Enter" && select(pick),
+    };
+    const props = { ...link, "aria-current": number === block.current ? "true" : null };
+    return h("tr", props, cells.map((cell, index) => h("td", { class: align(index), title: cell }, cell)));
+  });
+  let timer;
+  const oninput = ({ target }) => {
+    target.dataset.typing = "yes";
+    clearTimeout(timer);
+    timer = setTimeout(() => act(block.on_query, target.value), 120);
+  };
+  const label = `Filter ${block.label.toLowerCase()}`;
+  const filter = { type: "search", placeholder: label, "aria-label": label, "data-key": label, oninput };
+  const table = h("table", { "aria-label": block.label }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows));
+  const scroller = h("div", { class: "rx-scroller" }, table);
+  const element = h(
+    "div",
+    { class: "rx-table" },
+    block.query !== null && h("div", { class: "rx-line" }, h("input", { ...filter, value: block.query }), draw(block.pager)),
+    scroller,
+    !rows.length && h("p", { class: "rx-muted" }, block.query ? "No row matches." : "No rows."),
+  );
+  element.remember = () => scroller.scrollLeft;
+  element.placed = (left = 0) => (scroller.scrollLeft = left);
+  return element;
+}
+
+export function valuesBlock({ start, cells, exact, levels, pagers, on }, { act, draw }) {
+  function cell(text, i, j) {
+    const [row, column] = [start[0] + i, start[1] + j];
+    const name = `Value at ${row}, ${column}`;
+    let shown = exact[i][j];
+    const commit = () => {
+      delete input.dataset.typing;
+      if (on && input.value !== shown) act(on, [row, column, (shown = input.value)]);
+    };
+    const input = h("input", {
+      type: "text", value: text, title: shown, readonly: !on, "aria-label": name, "data-key": name,
+      style: `background:${heatColour(levels[i][j], 0.36)}`,
+      oninput: () => (input.dataset.typing = "yes"),
+      onfocus: () => ((input.value = shown = exact[i][j]), input.select()),
+      // Only Enter edits; a refused value must not stay on show.
+      onblur: () => ((input.value = text), delete input.dataset.typing),
+      onkeydown(event) {
+        const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+        if (event.key === "Enter" || event.key === "Tab") commit();
+        else if (event.key === "Escape") input.value = shown = exact[i][j];
+        else if (step) element.querySelector(`[data-key="Value at ${row + step}, ${column}"]`)?.focus();
+      },
+    });
+    return h("td", {}, input);
+  }
+  const head = h("tr", {}, h("th"), cells[0].map((_, j) => h("th", {}, start[1] + j)));
+  const rows = cells.map((line, i) => h("tr", {}, h("th", {}, start[0] + i), line.map((text, j) => cell(text, i, j))));
+  const element = h(
+    "div",
+    { class: "rx-values" },
+    h("table", { style: `width:min(100%, ${40 + 110 * cells[0].length}px)` }, cells[0].length > 1 && head, rows),
+    h("div", { class: "rx-line" }, pagers.map(draw)),
+    on && h("p", { class: "rx-muted" }, "Type in a cell and press Enter to change it."),
+  );
+  return element;
+}

@@ -1,0 +1,49 @@
+// The toolbar. Without a Python, only what looks is left.
+import { h, iconButton, menu } from "./dom.js";
+
+const TARGETS = [
+  "llvm", "c", "opencl", "llvm -mcpu=core-avx2", "llvm -mcpu=skylake-avx512",
+  "llvm -mtriple=aarch64-linux-gnu -mattr=+neon",
+];
+
+export function toolbar(app, search, fullScreen) {
+  const button = (label, kind, props) => h("button", { onclick: () => app.command(kind), ...props }, label);
+  const undo = iconButton("undo", "Undo", () => app.command("undo"));
+  const redo = iconButton("redo", "Redo", () => app.command("redo"));
+  const rebuild = button("Rebuild", "rebuild", { title: "Build what changed, then run" });
+  const run = button("Run", "run", { title: "Run on the explorer's inputs" });
+  const targets = h("datalist", { id: `rx-targets-${app.name}` }, TARGETS.map((value) => h("option", { value })));
+  const target = h("input", {
+    type: "text", class: "rx-target", list: targets.id, "aria-label": "Target", spellcheck: "false",
+    onchange: () => target.value.trim() && app.command("target", target.value),
+    // A list only offers what matches the text, so the text steps aside while it is open.
+    onpointerdown: () => document.activeElement !== target && (target.value = ""),
+    onblur: () => (target.value ||= target.placeholder),
+  });
+  const levels = ["0", "1", "2", "3", "4"].map((level) => [level, `opt ${level}`]);
+  const opt = menu("Opt level", levels, "3", (level) => app.command("opt", level));
+  const views = [["ops", "Ops"], ["kernels", "Kernels"]].map(([value, label]) =>
+    h("button", { value, onclick: () => app.command("cards", value) }, label),
+  );
+  const group = (...children) => h("div", { class: "rx-group" }, ...children);
+  const element = h(
+    "div",
+    { class: "rx-toolbar", role: "toolbar", "aria-label": "Explorer" },
+    app.live && [group(undo, redo), group(rebuild, run), group(h("label", {}, "target", target), targets, opt)],
+    h("div", { class: "rx-switch", role: "group", "aria-label": "Graph of" }, views),
+    search,
+    iconButton("expand", "Full screen", fullScreen),
+  );
+
+  function update(state) {
+    undo.disabled = !state.undo;
+    redo.disabled = !state.redo;
+    rebuild.classList.toggle("rx-primary", state.stale);
+    const typing = document.activeElement === target && target.placeholder === state.target;
+    if (!typing) target.value = state.target;
+    target.placeholder = target.title = state.target;
+    opt.value = state.opt;
+    for (const view of views) view.setAttribute("aria-pressed", view.value === state.cards);
+  }
+  return { element, update };
+}

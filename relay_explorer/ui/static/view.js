@@ -1,0 +1,110 @@
+// The whole screen. It reaches its data only through `host`:
+//   live                      whether there is a Python to edit and build
+//   watch(channel, callback)  the data of "scene", "paint", "bar" or "pane", now and on each change
+//   listen(callback)          (message, bytes), for late layouts and for downloads
+//   send(message, buffers)    see `Screen.receive`
+import { clamp, copyText, drag, h, saveFile } from "./dom.js";
+import { GraphView } from "./graph.js";
+import { graphControls } from "./controls.js";
+import { PaneView } from "./pane.js";
+import { searchBox } from "./search.js";
+import { statusLine } from "./status.js";
+import { toolbar } from "./toolbar.js";
+
+export function mount(parent, host) {
+  const name = Math.random().toString(36).slice(2);
+  const send = (message, buffers) => host.send({ ...message, view: name, near: graph.near }, buffers);
+  const select = (ref, reveal = true) => {
+    graph.select(ref, reveal);
+    send({ kind: "select", value: ref });
+  };
+  const app = { live: host.live, name, send, select, command: (kind, value) => send({ kind, value }) };
+
+  const graph = new GraphView(app);
+  const pane = new PaneView(app);
+  const search = searchBox(app, graph);
+  const bar = toolbar(app, search.element, () => toggleFullScreen(root));
+  const controls = graphControls(app, graph);
+  const status = statusLine(app);
+  const stage = h("div", { class: "rx-stage" }, graph.element, controls.element);
+  const root = h(
+    "div",
+    { class: "relay-explorer", "data-lm-suppress-shortcuts": "true", "data-jp-suppress-context-menu": true },
+    bar.element,
+    h("div", { class: "rx-main" }, stage, splitter(pane.element), pane.element),
+    status.element,
+  );
+  root.addEventListener("keydown", (event) => shortcut(event, app, search));
+  parent.append(root);
+
+  let reveals = null;
+  host.watch("scene", (data) => {
+    graph.show(data);
+    controls.sceneChanged();
+    search.refresh();
+  });
+  host.watch("paint", (paint) => {
+    graph.repaint({ paint });
+    controls.legend(paint);
+  });
+  host.watch("bar", (state) => {
+    root.classList.toggle("rx-stale", state.stale);
+    root.setAttribute("aria-busy", Boolean(state.busy));
+    for (const part of [bar, controls, status]) part.update(state);
+  });
+  host.watch("pane", (data) => {
+    // A click selects here at once, so Python's selection only counts when Python moved it.
+    if (data.reveals !== reveals) graph.select(data.selection, true);
+    reveals = data.reveals;
+    root.dataset.selection = data.selection;
+    graph.repaint({ marks: data.marks });
+    pane.update(data);
+  });
+  host.listen((message, bytes) => {
+    if (message.kind === "layouts") graph.addLayouts(JSON.parse(new TextDecoder().decode(bytes)));
+    else if (message.view === name && message.name) saveFile(message.name, bytes);
+    else if (message.view === name) copyText(new TextDecoder().decode(bytes));
+  });
+  return () => graph.destroy();
+}
+
+function shortcut(event, app, search) {
+  if (event.target.matches("input[type=text], input[type=search], textarea")) return;
+  const key = event.key.toLowerCase();
+  const modified = event.ctrlKey || event.metaKey;
+  if (modified && key === "z") app.command(event.shiftKey ? "redo" : "undo");
+  else if (modified && key === "y") app.command("redo");
+  else if (key === "/" || (modified && key === "f")) search.focus();
+  else return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+function toggleFullScreen(root) {
+  if (document.fullscreenElement === root) document.exitFullscreen();
+  else root.requestFullscreen();
+}
+
+function splitter(pane) {
+  const resize = (width) => {
+    const whole = pane.parentElement.clientWidth;
+    pane.style.flexBasis = `${(100 * clamp(width, 260, whole - 160)) / whole}%`;
+    pane.style.maxWidth = "none";
+  };
+  return h("div", {
+    class: "rx-splitter",
+    role: "separator",
+    tabindex: 0,
+    "aria-orientation": "vertical",
+    "aria-label": "Width of the pane",
+    onpointerdown(press) {
+      const right = pane.getBoundingClientRect().right;
+      press.preventDefault();
+      drag(press, (event) => resize(right - event.clientX));
+    },
+    onkeydown(event) {
+      const step = { ArrowLeft: 40, ArrowRight: -40 }[event.key];
+      if (step) resize(pane.offsetWidth + step);
+    },
+  });
+}

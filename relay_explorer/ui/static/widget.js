@@ -1,0 +1,30 @@
+// The anywidget entry: makes the view's host out of a widget model.
+import { mount } from "./view.js";
+
+function render({ model, el }) {
+  const decoder = new TextDecoder();
+  const listeners = [];
+  const on = (name, callback) => {
+    model.on(name, callback);
+    listeners.push([name, callback]);
+  };
+  const unmount = mount(el, {
+    live: true,
+    watch(channel, callback) {
+      const read = () => {
+        const bytes = model.get(channel);
+        if (bytes?.byteLength) callback(JSON.parse(decoder.decode(bytes)));
+      };
+      on(`change:${channel}`, read);
+      read();
+    },
+    listen: (callback) => on("msg:custom", (message, buffers) => callback(message, buffers[0])),
+    send: (message, buffers = []) => model.send(message, undefined, buffers),
+  });
+  return () => {
+    for (const [name, callback] of listeners) model.off(name, callback);
+    unmount();
+  };
+}
+
+export default { render };

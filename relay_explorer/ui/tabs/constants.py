@@ -1,0 +1,114 @@
+"""The table of constants, and the selected one's values, to read and to edit."""
+
+from __future__ import annotations
+
+import io
+import re
+
+import numpy as np
+
+from relay_explorer.errors import EditError
+from relay_explorer.graph.nodes import Node
+from relay_explorer.graph.tensors import Tensor
+from relay_explorer.ui import blocks
+from relay_explorer.ui.blocks import Blocks
+from relay_explorer.ui.context import Context
+from relay_explorer.ui.table import Table
+from relay_explorer.ui.tabs import Tab
+from relay_explorer.ui.tensor import TensorView
+
+_EVERY = "every consumer"
+
+
+class ConstantsTab(Tab):
+    title, order = "Constants", 30
+
+    def __init__(self) -> None:
+        self._table = Table("Constants", rows=14)
+        self._tensor = TensorView()
+        self._held: tuple[Tensor, np.ndarray] | None = None
+        self._use = ("", _EVERY)
+
+    def claims(self, ctx: Context) -> bool:
+        return ctx.node is not None and ctx.node.value is not None
+
+    def suits(self, ctx: Context) -> bool:
+        return ctx.node is None or not ctx.node.computes
+
+    def leave(self, ctx: Context) -> None:
+        self._held, self._tensor = None, TensorView()  # an edited weight is a whole copy
+
+    def render(self, ctx: Context) -> Blocks:
+        if ctx.node is not None and ctx.node.value is not None:
+            return self._one(ctx, ctx.node, ctx.node.value)
+        if not ctx.graph.constants:
+            return [blocks.text("This module has no constants or params.", tone="muted")]
+        table = ctx.later("constants", lambda: ctx.ex.constants, ctx.graph)
+        if table is None:
+            return [blocks.waiting("Reading the constants…")]
+        hint = "Uniform tensors become scalar literals wherever no type changes"
+        return [
+            self._table.render(table, pick=str),
+            blocks.row(
+                blocks.button("Inline uniform constants", ctx.ex.inline_constants, hint=hint)
+            ),
+        ]
+
+    def _one(self, ctx: Context, node: Node, value: Tensor) -> Blocks:
+        if self._held is None or self._held[0] is not value:
+            self._held = value, value.array()
+        ex, array, users = ctx.ex, self._held[1], ctx.graph.consumers.get(node.id, [])
+        chosen = self._use[1] if self._use[0] == node.id and self._use[1] in users else _EVERY
+        use = None if chosen == _EVERY else chosen
+
+        def choose(user: str) -> None:
+            self._use = node.id, user
+
+        def set_cell(at: tuple[int, ...], number: float) -> None:
+            ex.set_constant(node.id, number, at=at or None, use=use)
+
+        def set_all(new: object) -> None:
+            ex.set_constant(node.id, new, use=use)
+
+        def scale(factor: float) -> None:
+            ex.scale_constant(node.id, factor, use=use)
+
+        file = re.sub(r"[^\w.]+", "_", node.name or node.id).strip("_") + ".npy"
+        absent = "A placeholder: the source did not hold this value. Fill it or upload it."
+        return [
+            blocks.row(
+                blocks.button("‹ All constants", lambda: ctx.select("", self.title)),
+                blocks.text("used by ", blocks.links(users), tone="muted") if users else None,
+            ),
+            blocks.note(absent, "warning") if value.placeholder else None,
+            blocks.choice("Edit it for", [_EVERY, *users[:200]], chosen, choose)
+            if len(users) > 1
+            else None,
+            *self._tensor.render(node.id, array, set_cell),
+            blocks.heading("Change all values"),
+            blocks.row(
+                blocks.number("Fill with", 0, set_all, submit="Fill"),
+                blocks.number("Scale by", 2, scale, submit="Scale"),
+            ),
+            blocks.row(
+                blocks.upload(
+                    "Upload .npy", lambda data: set_all(_loaded(data, array)), accept=".npy"
+                ),
+                blocks.download("Download .npy", file, lambda: _saved(array)),
+            ),
+        ]
+
+
+def _saved(array: np.ndarray) -> bytes:
+    """The format has no bfloat16, and float32 holds every such value."""
+    file = io.BytesIO()
+    np.save(file, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+    return file.getvalue()
+
+
+def _loaded(data: bytes, old: np.ndarray) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        advice = f"Save an array of shape {old.shape} with `numpy.save`."
+        raise EditError(f"That is not a .npy file of numbers. {advice}", str(error)) from None

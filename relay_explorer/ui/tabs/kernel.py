@@ -1,0 +1,110 @@
+"""The kernel that computes the selection, and its source."""
+
+from __future__ import annotations
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph.plan import NOP, Kernel, Plan
+from relay_explorer.layout.cards import STEP
+from relay_explorer.layout.groups import kernel_title
+from relay_explorer.ui import blocks
+from relay_explorer.ui.blocks import Blocks
+from relay_explorer.ui.code import TITLES, Code
+from relay_explorer.ui.context import Context, step_ref
+from relay_explorer.ui.table import Table
+from relay_explorer.ui.tabs import Tab
+from relay_explorer.ui.toolbar import BUILDING
+
+
+class KernelTab(Tab):
+    title, order = "Kernel", 20
+
+    def __init__(self) -> None:
+        self._code = Code("Kernel source")
+        self._table = Table("Kernels", rows=16)
+        self._lang = ""
+        self._tried: tuple[object, ...] = ()
+
+    def suits(self, ctx: Context) -> bool:
+        return ctx.selection.startswith(STEP) or (ctx.node is not None and ctx.node.computes)
+
+    def render(self, ctx: Context) -> Blocks:
+        plan, node = ctx.plan, ctx.node
+        if plan is None:
+            return self._unbuilt(ctx)
+        if node is not None and node.computes:
+            try:
+                kernel = ctx.ex.kernel_of(node.id)
+            except ExplorerError as fate:
+                return [blocks.note(str(fate), "info", fate.details)]
+        elif ctx.step is None:
+            return self._all(ctx, plan)
+        elif plan.steps[ctx.step].kernel == NOP:
+            return [blocks.note("This step runs no code: its result shares its operand's memory.")]
+        else:
+            kernel = plan.kernels[plan.steps[ctx.step].kernel]
+        return [*self._about(ctx, plan, kernel), *self._source(ctx, plan, kernel)]
+
+    def _unbuilt(self, ctx: Context) -> Blocks:
+        """Asking for a kernel builds it, but only once: not again after a failure or Cancel."""
+        if ctx.graph.errors:
+            broken = blocks.links(node.id for node in ctx.graph.errors)
+            return [blocks.text("There are no kernels until the types are mended at ", broken)]
+        state = (ctx.graph, ctx.ex.options)
+        if ctx.asked and state != self._tried:
+            self._tried = state
+            ctx.build()
+        if BUILDING in ctx.running:
+            return [blocks.waiting("Building, to see what TVM makes of it…")]
+        stale = ctx.ex.last_build is not None
+        words = "The kernels are out of date." if stale else "Nothing has been built yet."
+        return [
+            blocks.note(words, "warning" if stale else "info"),
+            blocks.row(blocks.button("Build now", ctx.build, tone="primary")),
+        ]
+
+    def _all(self, ctx: Context, plan: Plan) -> Blocks:
+        table = ctx.later("kernels", lambda: ctx.ex.kernels, plan)
+        if table is None:
+            return [blocks.waiting("Listing the kernels…")]
+        first = {step.kernel: index for index, step in reversed(list(enumerate(plan.steps)))}
+        titles = {kernel_title(name): name for name in table.index}
+        shown = table[["calls", "nodes"]].rename(index=kernel_title)
+        return [self._table.render(shown, pick=lambda title: step_ref(first.get(titles[title], 0)))]
+
+    def _about(self, ctx: Context, plan: Plan, kernel: Kernel) -> Blocks:
+        about: dict[str, object] = {}
+        if ctx.step is not None:
+            nodes = [ctx.graph.nodes[i] for i in plan.steps[ctx.step].nodes if i in ctx.graph.nodes]
+            others = {n.id: f"{n.id} {n.op}" for n in nodes if n.id != ctx.selection}
+            about["step"] = f"{ctx.step} of 0–{len(plan.steps) - 1}"
+            if others:
+                about["fused with" if ctx.node else "ops"] = blocks.links(others)
+            twins = [i for i, s in enumerate(plan.steps) if s.kernel == kernel.name]
+            if twins := [i for i in twins if i != ctx.step]:
+                about["also called at"] = blocks.links({step_ref(i): f"step {i}" for i in twins})
+            if rest := [i for i in plan.steps_of.get(ctx.selection, ()) if i != ctx.step]:
+                titles = {step_ref(i): f"{i} · {kernel_title(plan.steps[i].kernel)}" for i in rest}
+                about["also part of"] = blocks.links(titles)
+        return [blocks.text(kernel.name, mono=True), blocks.facts(about)]
+
+    def _source(self, ctx: Context, plan: Plan, kernel: Kernel) -> Blocks:
+        if not kernel.languages:
+            return [blocks.note("This build holds no source for the kernel.")]
+        lang = self._lang if self._lang in kernel.languages else kernel.languages[0]
+        titles = {name: TITLES.get(name, name.capitalize()) for name in kernel.languages}
+        switch = blocks.choice("Language", titles, lang, self._choose, inline=True)
+        try:
+            source = ctx.later(
+                ("source", kernel.name, lang),
+                lambda: ctx.ex.source(kernel.name, lang),
+                plan,
+                label=f"Generating {titles[lang]}",
+            )
+        except ExplorerError as error:
+            return [switch, blocks.error(error)]
+        if source is None:
+            return [switch, blocks.waiting(f"Generating {titles[lang]}…")]
+        return [switch, self._code.render(source, lang, kernel.name)]
+
+    def _choose(self, lang: str) -> None:
+        self._lang = lang

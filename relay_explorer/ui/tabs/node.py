@@ -1,0 +1,145 @@
+"""A node's operands, consumers and attributes; with nothing selected, the module's."""
+
+from __future__ import annotations
+
+import ast
+from functools import partial
+
+from relay_explorer.graph.nodes import HOST, MAIN, Node
+from relay_explorer.layout.cards import shape_label
+from relay_explorer.layout.groups import kernel_title
+from relay_explorer.ui import blocks
+from relay_explorer.ui.blocks import Block, Blocks
+from relay_explorer.ui.context import Context, step_ref
+from relay_explorer.ui.tabs import Tab
+from relay_explorer.ui.tensor import TensorView
+
+_LISTED = 24
+_KEYS = {
+    "drag, scroll": "pan; with Ctrl, scroll zooms",
+    "↑ ↓ ← →": "move along edges, and among siblings",
+    "+  −  0  F": "zoom in, out, to 100% and to fit",
+    "/": "search",
+    "Enter": "fold or unfold the box",
+    "Ctrl Z": "undo; with Shift, redo",
+}
+
+
+class NodeTab(Tab):
+    title, order = "Node", 10
+
+    def __init__(self) -> None:
+        self._tensor = TensorView()
+        self._output = 0
+
+    def applies(self, ctx: Context) -> bool:
+        return True
+
+    def render(self, ctx: Context) -> Blocks:
+        node = ctx.node
+        if node is None:
+            return self._step(ctx) if ctx.step is not None else self._module(ctx)
+        graph = ctx.graph
+        about: dict[str, object] = {"kind": node.kind}
+        if node.scope and node.scope != MAIN:
+            about["in"] = blocks.links([node.scope])
+        if node.callee:
+            about["calls"] = blocks.links([node.callee])
+        if graph.backend(node) != HOST:
+            about["backend"] = graph.backend(node)
+        if users := graph.consumers.get(node.id):
+            about["used by"] = blocks.links(users)
+        if ctx.plan is not None and node.id in ctx.plan.status:
+            steps = ctx.plan.steps_of.get(node.id, ())
+            names = {step_ref(i): f"{i} · {kernel_title(ctx.plan.steps[i].kernel)}" for i in steps}
+            about["placement"] = ctx.plan.status[node.id]
+            about |= {"steps": blocks.links(names)} if names else {}
+        if node.id == MAIN and ctx.live:
+            return [*self._outputs(ctx), *_operands(ctx, node)]
+        return [blocks.facts(about), *_operands(ctx, node), *_attributes(ctx, node)]
+
+    def _step(self, ctx: Context) -> Blocks:
+        assert ctx.plan is not None and ctx.step is not None
+        step = ctx.plan.steps[ctx.step]
+        about: dict[str, object] = {"kernel": step.kernel}
+        about |= {"ops": blocks.links(step.nodes)} if step.nodes else {}
+        if step.after:
+            about["after"] = blocks.links({step_ref(i): f"step {i}" for i in step.after})
+        return [blocks.facts(about)]
+
+    def _module(self, ctx: Context) -> Blocks:
+        graph = ctx.graph
+        result = graph.tail(graph.main.result)
+        return [
+            blocks.text("Select an op to read its kernel, or a weight to see its values.",
+                        tone="muted"),
+            blocks.heading("Inputs") if graph.inputs else None,
+            *(_typed(node) for node in graph.inputs[:_LISTED]),
+            blocks.heading("Output"),
+            _typed(result),
+            blocks.heading("Functions") if len(graph.functions) > 1 else None,
+            blocks.links(graph.functions) if len(graph.functions) > 1 else None,
+            blocks.heading("In the graph"),
+            blocks.facts(_KEYS),
+        ]  # fmt: skip
+
+    def _outputs(self, ctx: Context) -> Blocks:
+        run = ctx.ex.last_run
+        if run is None or not run.outputs:
+            return [blocks.text("Press Run to see the outputs here.", tone="muted")]
+        index = min(self._output, len(run.outputs) - 1)
+        names = {str(i): f"{i}: {out.shape} {out.dtype}" for i, out in enumerate(run.outputs)}
+        stale = run.graph is not ctx.graph or run.options != ctx.ex.options
+        return [
+            blocks.note("Out of date: these are from before the change.", "warning") if stale
+            else None,
+            blocks.text(", ".join(run.notes), tone="muted") if run.notes else None,
+            blocks.choice("Output", names, str(index), self._choose) if len(names) > 1 else None,
+            *self._tensor.render(str(index), run.outputs[index]),
+        ]  # fmt: skip
+
+    def _choose(self, index: str) -> None:
+        self._output = int(index)
+
+
+def _typed(node: Node) -> Block:
+    return blocks.text(blocks.links([node.id]), f" {node.type or ''}")
+
+
+def _operands(ctx: Context, node: Node) -> Blocks:
+    listed = node.params if node.kind == "function" else node.inputs
+    if not listed:
+        return []
+    rows = {}
+    for index, operand in enumerate(listed[:_LISTED]):
+        source = ctx.graph.nodes[operand]
+        detail = f" {source.op} {shape_label(source.type)} {getattr(source.type, 'dtype', '')}"
+        rows[str(index)] = blocks.text(blocks.links([operand]), detail, tone="muted")
+    more = len(listed) - _LISTED
+    return [
+        blocks.heading("Parameters" if node.kind == "function" else "Operands"),
+        blocks.facts(rows),
+        blocks.text(f"and {more:,} more", tone="muted") if more > 0 else None,
+    ]
+
+
+def _attributes(ctx: Context, node: Node) -> Blocks:
+    editable = node.kind == "op" and ctx.live
+    attrs = ctx.ex.attrs(node.id) if editable else node.attrs
+    if not attrs:
+        return []
+
+    def change(name: str, typed: str) -> None:
+        try:
+            value = ast.literal_eval(typed.strip())
+        except (ValueError, SyntaxError):
+            value = typed.strip()  # a layout or a dtype, without its quotes
+        ctx.ex.set_attrs(node.id, **{name: value})
+
+    shown = {
+        name: blocks.field(name, repr(value), partial(change, name)) | {"bare": True}
+        if editable
+        else str(value)
+        for name, value in attrs.items()
+    }
+    return [blocks.heading("Attributes"), blocks.facts(shown)]

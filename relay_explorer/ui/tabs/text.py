@@ -1,0 +1,47 @@
+"""The module's text, linked both ways to the selection."""
+
+from __future__ import annotations
+
+from relay_explorer.graph.listing import Listing
+from relay_explorer.ui import blocks
+from relay_explorer.ui.blocks import Blocks
+from relay_explorer.ui.code import Code
+from relay_explorer.ui.context import Context
+from relay_explorer.ui.tabs import Tab
+
+
+class TextTab(Tab):
+    title, order, stays = "Text", 80, True
+
+    def __init__(self) -> None:
+        self._code = Code("Module text")
+        self._picks: tuple[Listing, dict[int, str]] | None = None
+
+    def applies(self, ctx: Context) -> bool:
+        return ctx.shown is None or ctx.shown.listing is not None
+
+    def render(self, ctx: Context) -> Blocks:
+        if ctx.shown is not None:
+            listing = ctx.shown.listing
+        else:
+            listing = ctx.later("listing", lambda: ctx.ex.listing, ctx.graph)
+        if listing is None:
+            return [blocks.waiting("Printing the module…")]
+        if self._picks is None or self._picks[0] is not listing:
+            # Of the nodes on one line, the last in order is the one that the line defines.
+            nodes = sorted(ctx.graph.order, key=lambda node: node.computes)
+            lines = {listing.lines[n.id]: n.id for n in nodes if n.id in listing.lines}
+            self._picks = listing, lines
+        selected = [ctx.selection, *ctx.graph.consumers.get(ctx.selection, ())]
+        if ctx.plan is not None and ctx.step is not None:
+            selected += ctx.plan.steps[ctx.step].nodes
+        changes = ctx.shown.changes if ctx.shown else {}
+        code = self._code.render(
+            listing.text,
+            ctx.ex.dialect,
+            "module",
+            picks=self._picks[1],
+            current=next((listing.lines[i] for i in selected if i in listing.lines), None),
+            marks={listing.lines[i]: how for i, how in changes.items() if i in listing.lines},
+        )
+        return [code]

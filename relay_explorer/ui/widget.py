@@ -1,0 +1,45 @@
+"""Carries a `Screen` to the browser through anywidget."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import anywidget
+import traitlets
+
+from relay_explorer.ui import assets
+from relay_explorer.ui.screen import Screen
+
+if TYPE_CHECKING:
+    from relay_explorer.explorer import Explorer
+
+
+class ExplorerWidget(anywidget.AnyWidget):
+    """Each trait is one channel of JSON, so a view that opens later starts from today's state."""
+
+    _esm = assets.script("widget.js")
+    _css = assets.styles()
+
+    scene = traitlets.Bytes().tag(sync=True)
+    paint = traitlets.Bytes().tag(sync=True)
+    bar = traitlets.Bytes().tag(sync=True)
+    pane = traitlets.Bytes().tag(sync=True)
+
+    def __init__(self, ex: Explorer) -> None:
+        super().__init__()
+        self.screen = Screen(ex, self)
+        self.on_msg(lambda _, message, buffers: self.screen.receive(message, buffers))
+
+    def publish(self, channel: str, data: bytes) -> None:
+        setattr(self, channel, data)
+
+    def tell(self, message: dict[str, Any], data: bytes = b"") -> None:
+        self.send(message, [data])
+
+    def close(self) -> None:
+        if hasattr(self, "screen"):
+            self.screen.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return "<relay_explorer widget>"
