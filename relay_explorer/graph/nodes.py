@@ -39,8 +39,9 @@ Kind = Literal[
 class Node(NamedTuple):
     """One expression. `scope` is the id of the innermost function around it.
 
-    `attrs` holds a function's text and number attributes, or a getitem's index; the dialect reads
-    an op's attributes from `native`, which nothing else looks into.
+    `attrs` holds a function's text and number attributes, a getitem's "index", or the "meta"
+    number that a constant had on opening. The dialect reads an op's attributes from `native`,
+    which nothing else looks into.
     """
 
     id: str

@@ -17,12 +17,13 @@ Status = Literal["kernel", "folded", "no-op", "removed", "offloaded", "unknown"]
 
 @dataclass(frozen=True)
 class Options:
-    """What `relay.build` and its `PassContext` are given."""
+    """What `relay.build` and its `PassContext` are given, and the device to run on, if remote."""
 
     target: Any = "llvm"
     opt_level: int = 3
     config: Mapping[str, Any] = field(default_factory=dict)
     disabled_pass: tuple[str, ...] = ()
+    remote: Any = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`status` has every op and call of the graph. `program` is what the dialect runs.
+    """`status` has every op of the graph. `program` is what the dialect runs.
 
     `problem` is why the plan can be read but not run, such as a missing codegen.
     `reusable` is false if the build ran user code that may answer differently next time.

@@ -159,3 +159,12 @@ def _outside(array: np.ndarray, limits: np.iinfo) -> np.ndarray:
         return np.zeros(array.shape, bool)
     own = np.iinfo(array.dtype)
     return (array < max(limits.min, own.min)) | (array > min(limits.max, own.max))
+
+
+def largest_difference(a: np.ndarray, b: np.ndarray) -> float:
+    """Equal NaNs and infinities do not differ; against anything else they differ infinitely."""
+    with np.errstate(all="ignore"):
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        gaps = np.where(same, 0.0, np.abs(a - b))
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0.0))

@@ -1,4 +1,4 @@
-"""All that the rest of the package knows of an IR and of the TVM that compiles it."""
+"""Reading, editing, building and running: what every other part of the protocol stands on."""
 
 from __future__ import annotations
 
@@ -28,9 +28,7 @@ class Workshop(Protocol):
         """Each job's result, from the cache or made on all cores, and the keys that were made."""
 
 
-class Dialect(Protocol):
-    """Methods marked "child" may crash or hang, so callers run them in a child process."""
-
+class Core(Protocol):
     name: str
     """Also the `lang` of its own text."""
 
@@ -66,7 +64,7 @@ class Dialect(Protocol):
         """Child. Every node's type, or an ExplorerError with TVM's reason."""
 
     def check_options(self, options: Options) -> None:
-        """Raises an ExplorerError for a target or configuration that TVM does not know."""
+        """Raises a BuildError for a target or configuration that TVM does not know."""
 
     def fingerprint(self, options: Options) -> str:
         """Changes whenever the same graph might build differently: options, tuning, TVM itself."""

@@ -1,0 +1,1 @@
+"""Building and running: child processes, the kernel cache, and inputs."""

@@ -1,0 +1,148 @@
+"""Builds and runs any graph, doing again only what differs from a recent build."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from relay_explorer.build.child import Children, Progress
+from relay_explorer.build.weights import Weights
+from relay_explorer.build.workshop import ChildWorkshop
+from relay_explorer.dialects.protocol import Dialect
+from relay_explorer.errors import BuildError, RunError
+from relay_explorer.graph.history import changed_constants
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Kernel, Options, Plan, Report
+
+Result = TypeVar("Result")
+
+_PLANS_KEPT = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    graph: Graph
+    options: Options
+    plan: Plan
+    report: Report
+
+
+@dataclass(frozen=True, eq=False)
+class _Kept:
+    graph: Graph
+    fingerprint: str
+    plan: Plan
+
+    def serves(self, graph: Graph, fingerprint: str) -> bool:
+        changed = changed_constants(self.graph, graph) if fingerprint == self.fingerprint else None
+        return changed is not None and self.plan.recipes.allow(graph, changed)
+
+
+class Builder:
+    def __init__(self, dialect: Dialect, children: Children, progress: Progress) -> None:
+        self.dialect, self.children, self.progress = dialect, children, progress
+        self._kept: list[_Kept] = []
+        self._adopted: list[_Kept] = []
+        self._weights = Weights()
+        self._sources: weakref.WeakKeyDictionary[Plan, dict[tuple[str, ...], str]]
+        self._sources = weakref.WeakKeyDictionary()
+        self._building = threading.Lock()
+
+    def adopt(self, graph: Graph, options: Options, plan: Plan) -> None:
+        """A build made elsewhere. It serves this graph, with these options, from now on."""
+        self._adopted.append(_Kept(graph, self.dialect.fingerprint(options), plan))
+
+    def known_plan(self, graph: Graph, options: Options) -> Plan | None:
+        """A recent plan that is right for this graph. Never builds."""
+        fingerprint = self.dialect.fingerprint(options)
+        return next(
+            (k.plan for k in (*self._kept, *self._adopted) if k.serves(graph, fingerprint)), None
+        )
+
+    def build(
+        self, graph: Graph, options: Options, *, fresh: bool = False, to_read: bool = False
+    ) -> Build:
+        """A plan that ran the user's codegens is made again, unless it is only `to_read`."""
+        _refuse_unbuildable(graph)
+        started, since = time.perf_counter(), self.children.cancellations
+        with self._building:
+            self.children.raise_if_cancelled(since, "The build", BuildError)
+            plan = None if fresh else self.known_plan(graph, options)
+            compiled: tuple[str, ...] = ()
+            if plan is None or not (plan.reusable or to_read):
+                fingerprint = self.dialect.fingerprint(options)
+                plan = self._make_plan(graph, options, fresh)
+                compiled = plan.compiled
+                self._kept = [_Kept(graph, fingerprint, plan), *self._kept[: _PLANS_KEPT - 1]]
+        reused = tuple(name for name in plan.kernels if name not in compiled)
+        return Build(graph, options, plan, Report(time.perf_counter() - started, compiled, reused))
+
+    def _make_plan(self, graph: Graph, options: Options, fresh: bool) -> Plan:
+        folder = Path(tempfile.mkdtemp(prefix="relay-explorer-"))
+        try:
+            plan = self.children.run(
+                lambda report: self.dialect.build(
+                    graph, options, ChildWorkshop(folder, fresh, report)
+                ),
+                "The build",
+                BuildError,
+                on_progress=self.progress,
+            )
+        except BaseException:
+            _remove(folder, os.getpid())
+            raise
+        weakref.finalize(plan, _remove, folder, os.getpid())
+        return plan
+
+    def execute(self, build: Build, job: Callable[[Mapping[str, np.ndarray]], Result]) -> Result:
+        """Calls `job` in a child, with the weights that the build runs with."""
+        if build.plan.problem is not None:
+            raise build.plan.problem.with_traceback(None)
+        weights = self._weights.of(build.plan.recipes, build.graph)
+        return self.children.run(lambda _: job(weights), "The run", RunError)
+
+    def run(self, build: Build, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return self.execute(build, lambda weights: self.dialect.run(build.plan, weights, inputs))
+
+    def source(self, build: Build, kernels: list[Kernel], lang: str) -> str:
+        known = self._sources.setdefault(build.plan, {})
+        key = (lang, *(kernel.name for kernel in kernels))
+        if key not in known:
+            known[key] = self.children.run(
+                lambda _: self.dialect.source(build.plan, kernels, lang, build.options),
+                f"Generating {lang} source",
+                BuildError,
+            )
+        return known[key]
+
+
+def _refuse_unbuildable(graph: Graph) -> None:
+    for node in graph.constants:
+        if node.type is None:
+            raise BuildError(
+                f"{node.id} was absent from the source, and its type is unknown. "
+                f"Give it a value with ex.set_constant({node.id!r}, array).",
+                node=node.id,
+            )
+    for node in graph.errors:
+        raise BuildError(
+            f"{node.id} ({node.op or node.kind}) is ill-typed: {node.error}\n"
+            "Mend it with delete, set_attrs or cut.",
+            details=node.error,
+            node=node.id,
+        )
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a child that collects the plan must leave its files alone
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,46 @@
+"""The weights that a plan runs with, folded once and kept until their constants are edited."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.recipes import Recipe, Recipes, value_of
+
+
+class Weights:
+    """Remembers the folded weights of the last two states, which makes undo and redo free."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Hashable, np.ndarray] = {}
+        self._earlier: dict[Hashable, np.ndarray] = {}
+
+    def of(self, recipes: Recipes, graph: Graph) -> dict[str, np.ndarray]:
+        known = {**self._earlier, **self._latest}
+        keys = {name: _key(recipe, graph) for name, recipe in recipes.weights.items()}
+        for name, key in keys.items():
+            if key not in known:
+                known[key] = np.asarray(recipes.weights[name].evaluate(graph), order="C")
+        if self._latest.keys() != set(keys.values()):
+            self._earlier, self._latest = self._latest, {key: known[key] for key in keys.values()}
+        return {name: known[key] for name, key in keys.items()}
+
+
+def _key(recipe: Recipe, graph: Graph) -> Hashable:
+    """Equal for the same arithmetic on the same values, whichever build wrote the recipe."""
+    parts = recipe.parts()
+    position = {part: index for index, part in enumerate(parts)}
+
+    def describe(part: Recipe) -> Hashable:
+        if part.literal is not None:
+            small = part.literal.size <= 16
+            return (
+                (part.literal.dtype, part.literal.shape, part.literal.tobytes()) if small else part
+            )
+        if part.source:
+            return value_of(graph, part.source)
+        return part.function, tuple(position[operand] for operand in part.operands)
+
+    return tuple(map(describe, parts))

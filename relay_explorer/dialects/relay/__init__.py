@@ -1,0 +1,68 @@
+"""Relay, on TVM 0.19 and older."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+from tvm import relay
+
+from relay_explorer.dialects.relay import (
+    arrays,
+    attrs,
+    builds,
+    inference,
+    kernels,
+    listing,
+    naming,
+    options,
+    program,
+    reader,
+)
+from relay_explorer.dialects.relay.partitions import RelayPartitions
+from relay_explorer.dialects.relay.passes import RelayPasses
+from relay_explorer.dialects.relay.probes import RelayProbes
+from relay_explorer.dialects.relay.sources import RelaySources
+from relay_explorer.graph.nodes import Graph, Node
+from relay_explorer.graph.plan import Kernel, Options, Plan
+
+_BROADCASTING_OPS = frozenset(
+    ["add", "subtract", "multiply", "divide", "floor_divide", "trunc_divide", "mod", "floor_mod", "trunc_mod", "power", "maximum", "minimum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "where"]
+)
+
+
+class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
+    name = "relay"
+
+    write = staticmethod(listing.typed_module)
+    names = staticmethod(naming.names)
+    listing = staticmethod(listing.listing)
+    with_attrs = staticmethod(attrs.changed)
+    attrs = staticmethod(attrs.of_op)
+    infer = staticmethod(inference.infer_all)
+    check_options = staticmethod(options.check)
+    fingerprint = staticmethod(options.fingerprint)
+    build = staticmethod(builds.build)
+    run = staticmethod(program.run)
+
+    def __init__(self) -> None:
+        self.infer_op = inference.OpTypes().infer
+
+    def accepts(self, source: object) -> bool:
+        return isinstance(source, tvm.IRModule | relay.Expr | relay.TupleWrapper)
+
+    def read(self, source: Any, params: Mapping[str, Any]) -> Graph:
+        return reader.read(
+            source.astuple() if isinstance(source, relay.TupleWrapper) else source, params
+        )
+
+    def params(self, graph: Graph) -> dict[str, Any]:
+        found = (node for node in graph.constants if node.kind == "param")
+        return {node.name: arrays.to_tvm(node.value.array()) for node in found if node.value}
+
+    def broadcasts(self, node: Node) -> bool:
+        return node.kind == "op" and node.op in _BROADCASTING_OPS
+
+    def source(self, plan: Plan, found: list[Kernel], lang: str, chosen: Options) -> str:
+        return kernels.source(found, lang, chosen)

@@ -1,0 +1,209 @@
+"""The three ways to build: kernel by kernel, whole with `relay.build`, or whole for the VM."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import tvm
+from tvm import relay
+from tvm.ir.supply import NameSupply
+
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.protocol import Workshop
+from relay_explorer.dialects.relay import arrays, externals, graph_json, kernels, options, program
+from relay_explorer.dialects.relay.exprs import Scan
+from relay_explorer.dialects.relay.fused import Fused, KernelCall
+from relay_explorer.dialects.relay.kernels import Code, Compiled
+from relay_explorer.dialects.relay.tracer import Tracer
+from relay_explorer.errors import BuildError, ExplorerError
+from relay_explorer.graph.nodes import HOST, Graph
+from relay_explorer.graph.plan import NOP, Kernel, Options, Plan
+from relay_explorer.graph.recipes import Recipe, Recipes
+
+_PREFIX = "tvmgen_default_"
+
+
+def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
+    tvm.autotvm.GLOBAL_SCOPE.silent = True  # untuned ops are the usual case, and no fault
+    job = _Job(graph, chosen, workshop)
+    if workshop.fresh or not options.builds_by_kernel(chosen):
+        plan = job.whole()
+    else:
+        fused = job.optimized()
+        plan = None if fused.needs_vm() else job.by_kernel(fused)
+    plan = replace(plan or job.for_vm(), reusable=not graph.partitions)
+    workshop.progress("linking")
+    return program.linked(plan, chosen)
+
+
+class _Job:
+    def __init__(self, graph: Graph, chosen: Options, workshop: Workshop) -> None:
+        self.graph, self.options, self.workshop = graph, chosen, workshop
+        self.targets = options.targets(chosen)
+        self.parts = program.Parts(workshop.folder)
+        self.tracer: Tracer
+
+    def traced(self, action: Callable[[Any, Any], Any]) -> Any:
+        """Calls `action` with the module and the target, following the ops as it runs."""
+
+        def attempt(*, taps: bool) -> Any:
+            self.tracer = Tracer(self.graph, shortcuts=not self.workshop.fresh, taps=taps)
+            self.tracer.observers.append(lambda name, _: self.workshop.progress(f"ran {name}"))
+            with options.pass_context(self.options, [self.tracer.instrument()]):
+                return action(self.tracer.module, self.options.target)
+
+        try:
+            return attempt(taps=True)
+        except Exception:
+            if not self.tracer.is_tapped:
+                raise
+        return attempt(taps=False)  # the pass may have failed on the taps alone
+
+    def optimized(self) -> Fused:
+        self.traced(relay.optimize)
+        return Fused(self.graph, self.tracer)
+
+    def by_kernel(self, fused: Fused) -> Plan:
+        handles, fingerprint = fused.scan.handles, options.fingerprint(self.options)
+        jobs: dict[str, Callable[[], bytes]] = {}
+        keys: dict[KernelCall, str] = {}
+        for call in (call for call in fused.calls if call.backend == HOST):
+            function = handles.wrap(call.function.address)
+            text = fingerprint + kernels.identity(function)
+            key = keys[call] = hashlib.sha256(text.encode()).hexdigest()
+            jobs.setdefault(
+                key, partial(kernels.compile_alone, function, self.options, f"k{key[:16]}")
+            )
+        entries, made = self.workshop.compile(jobs, cache=options.is_cacheable(self.options))
+        compiled = {key: Compiled.from_bytes(entries[key]) for key in jobs}
+        supply = NameSupply("")
+        names = {key: str(supply.fresh_name(_PREFIX + c.name)) for key, c in compiled.items()}
+
+        external = [call for call in fused.calls if call not in keys]
+        library, problem = self._external_library(fused, external)
+        found: dict[str, Kernel] = {}
+        languages = kernels.languages(self.targets[0])
+        for call in (call for call in fused.calls if not call.only_reshapes):
+            if call not in keys:
+                found[call.symbol] = externals.kernel(fused, call, library)
+            elif (name := names[keys[call]]) not in found:
+                found[name] = Kernel(name, HOST, languages, compiled[keys[call]].code)
+                self.parts.add_object(compiled[keys[call]].machine_code)
+
+        def per_call(own: Callable[[str], str]) -> list[str]:
+            return [
+                NOP if c.only_reshapes else own(keys[c]) if c in keys else c.symbol
+                for c in fused.calls
+            ]
+
+        document = graph_json.write(fused, per_call(lambda key: compiled[key].symbol))
+        plan = self._graph_plan(fused, document, per_call(names.__getitem__), found)
+        reused = {name for key, name in names.items() if key not in made}
+        return replace(
+            plan,
+            recipes=fused.tracer.folder.recipes(graph_json.weights(fused)),
+            compiled=tuple(name for name in found if name not in reused),
+            problem=problem,
+        )
+
+    def _external_library(
+        self, fused: Fused, calls: list[KernelCall]
+    ) -> tuple[Any, ExplorerError | None]:
+        """A codegen that is absent or fails still leaves the host's kernels to be read."""
+        problem = externals.missing_codegen(call.backend for call in calls)
+        if problem is not None or not calls:
+            return None, problem
+        self.workshop.progress("calling external codegens")
+        try:
+            library = externals.build_apart(fused, calls, self.options)
+            self.parts.add_module(library)
+        except Exception as failure:
+            backends = ", ".join(sorted({call.backend for call in calls}))
+            message = f"The codegen for {backends} failed: {tvm_reason(failure)}"
+            return None, BuildError(message, str(failure))
+        return library, None
+
+    def whole(self) -> Plan | None:
+        """None if the module needs the VM."""
+        self._require_codegens()
+        try:
+            factory = self.traced(relay.build)
+        except Exception:
+            if self.tracer.is_fused and Fused(self.graph, self.tracer).needs_vm():
+                return None
+            raise
+        fused = Fused(self.graph, self.tracer)
+        if fused.needs_vm():
+            return None
+        document = json.loads(factory.get_graph_json())
+        names = graph_json.kernel_names(document)
+        self.parts.add_module(factory.get_lib())
+        plan = self._graph_plan(
+            fused, document, names, self._kernels(fused, names, factory.get_lib())
+        )
+        weights = {n: Recipe(literal=arrays.to_numpy(v)) for n, v in factory.get_params().items()}
+        return replace(plan, recipes=Recipes(weights), compiled=tuple(plan.kernels))
+
+    def for_vm(self) -> Plan:
+        self._require_codegens()
+        bytecode, library = self.traced(relay.vm.compile).save()
+        fused = Fused(self.graph, self.tracer)
+        lowered = Scan(self.tracer.lowered[0], external_bodies=False)
+        by_span = {e.span: e.operands[0].op for e in lowered.order if e.op == "call_lowered"}
+        fused.calls = [call for call in fused.calls if call.symbol or call.expr.span in by_span]
+        names = [NOP if c.only_reshapes else c.symbol or by_span[c.expr.span] for c in fused.calls]
+        found = self._kernels(fused, names, library)
+        self.parts.add_module(library)
+        steps = fused.steps(names)
+        return Plan(
+            "vm",
+            found,
+            tuple(steps),
+            fused.status(steps),
+            program=self._program(bytecode=bytes(bytecode)),
+            compiled=tuple(found),
+            note="runs on the VM",
+        )
+
+    def _require_codegens(self) -> None:
+        used = self.graph.upstream([self.graph.main.id])
+        backends = (node.attrs["Compiler"] for node in self.graph.partitions if node.id in used)
+        if problem := externals.missing_codegen(backends):
+            raise problem
+
+    def _kernels(self, fused: Fused, names: list[str], library: Any) -> dict[str, Kernel]:
+        """After a whole build, whose lowered module has each kernel's TIR."""
+        lowered = {v.name_hint: f for v, f in self.tracer.lowered[0].functions.items()}
+        found: dict[str, Kernel] = {}
+        for call, name in zip(fused.calls, names, strict=True):
+            if call.backend != HOST:
+                found[name] = externals.kernel(fused, call, library)
+            elif name not in found and name != NOP:
+                function = kernels.packed(fused.scan.handles.wrap(call.function.address))
+                tir = lowered.get(name)  # a copy between devices has none
+                code = Code(
+                    function, b"" if tir is None else kernels.packed(tir.without_attr("target"))
+                )
+                languages = ("relay",) if tir is None else kernels.languages(tir.attrs["target"])
+                found[name] = Kernel(name, HOST, languages, code)
+        return found
+
+    def _graph_plan(
+        self, fused: Fused, document: dict[str, Any], names: list[str], found: dict[str, Kernel]
+    ) -> Plan:
+        inputs = len(self.graph.inputs)
+        buffers, steps, outputs = graph_json.read(document, inputs, fused.steps(names), fused)
+        built = self._program(graph_json=json.dumps(document))
+        return Plan("graph", found, steps, fused.status(steps), buffers, outputs, program=built)
+
+    def _program(self, **executor: Any) -> program.Program:
+        devices = tuple(dict.fromkeys(target.get_target_device_type() for target in self.targets))
+        parts = self.parts
+        return program.Program(
+            parts.folder, tuple(parts.files), tuple(parts.flags), devices, **executor
+        )

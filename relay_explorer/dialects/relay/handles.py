@@ -1,0 +1,152 @@
+"""TVM objects by address, through TVM's stable C API.
+
+The Python wrappers cost some 10 µs a field, which is seconds for one walk of a large model. Here a
+field costs about 2 µs. An address that is read is borrowed: its parent keeps it alive.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import tvm
+from tvm._ffi.base import _LIB, check_call
+
+_INT, _NULL, _OBJECT, _STRING, _ARRAY = 0, 4, 8, 11, 13
+
+# Calls this short are slower for letting go of the GIL, and PyDLL keeps it.
+_API = ctypes.PyDLL(_LIB._name, handle=_LIB._handle)
+_call, _free, _type_index = _API.TVMFuncCall, _API.TVMObjectFree, _API.TVMObjectGetTypeIndex
+_free.argtypes = _API.TVMArrayFree.argtypes = [ctypes.c_void_p]
+_type_index.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+_type_keys: dict[int, str] = {}
+
+
+class Plain(int):
+    """An argument that is a number, where a bare int is an address."""
+
+
+def address(obj: Any) -> int:
+    return ctypes.cast(obj.handle, ctypes.c_void_p).value or 0
+
+
+@cache
+def _function(name: str) -> tuple[ctypes.c_void_p, Any]:
+    function = tvm.get_global_func(name)
+    return ctypes.c_void_p(address(function)), function
+
+
+@cache
+def _text(text: str) -> tuple[int, Any]:
+    buffer = ctypes.create_string_buffer(text.encode())
+    return ctypes.addressof(buffer), buffer
+
+
+class Handles:
+    """For one thread. What it makes lives as long as it does; 0 is the null object."""
+
+    def __init__(self) -> None:
+        self._values, self._codes = (ctypes.c_int64 * 8)(), (ctypes.c_int * 8)()
+        self._result, self._code = ctypes.c_int64(), ctypes.c_int()
+        self._out = ctypes.byref(self._result), ctypes.byref(self._code)
+        self._index = ctypes.c_uint()
+        self._made: list[int] = []
+        self._kept: list[Any] = []
+        self._get = _function("node.NodeGetAttr")[0]
+        self._item = _function("runtime.ArrayGetItem")[0]
+
+    def __del__(self) -> None:
+        while self._made:
+            _free(self._made.pop())
+
+    def _two(self, function: ctypes.c_void_p, obj: int, argument: int, code: int) -> int:
+        values, codes = self._values, self._codes
+        values[0], values[1], codes[0], codes[1] = obj, argument, _OBJECT, code
+        if failure := _call(function, values, codes, 2, *self._out):
+            check_call(failure)
+        result, kind = self._result.value, self._code.value
+        if kind == _OBJECT:
+            _free(result)
+        elif kind == _ARRAY:
+            _API.TVMArrayFree(result)
+        return 0 if kind == _NULL else result
+
+    def get(self, obj: int, field: str) -> int:
+        """A field that is an object or an integer. An NDArray comes as its DLTensor."""
+        return self._two(self._get, obj, _text(field)[0], _STRING)
+
+    def items(self, array: int) -> list[int]:
+        size = self._invoke("runtime.ArraySize", (array,))
+        return [self._two(self._item, array, index, _INT) for index in range(size)]
+
+    def type_key(self, obj: int) -> str:
+        _type_index(obj, ctypes.addressof(self._index))
+        index = self._index.value
+        if index not in _type_keys:
+            self.get(obj, "type_key")
+            _type_keys[index] = self._string()
+        return _type_keys[index]
+
+    def string(self, obj: int, field: str) -> str:
+        """A field that is a runtime.String."""
+        self._invoke("runtime.GetFFIString", (self.get(obj, field),))
+        return self._string()
+
+    def brief(self, obj: int) -> str:
+        """The object's cheapest printed form, to remember things by."""
+        self._invoke("node.AsLegacyRepr", (obj,))
+        return self._string()
+
+    def structural_hash(self, obj: int) -> int:
+        return self._invoke("node.StructuralHash", (obj, Plain(0)))
+
+    def has_attr(self, function: int, name: str) -> bool:
+        attrs = self.get(function, "attrs")
+        if not attrs:
+            return False
+        entries = self.make("ir.DictAttrsGetDict", attrs)
+        return bool(self._two(_function("runtime.MapCount")[0], entries, _text(name)[0], _STRING))
+
+    def make(self, function: str, *arguments: int) -> int:
+        made = self._invoke(function, arguments)
+        self._made.append(made)
+        return made
+
+    def array(self, items: list[int]) -> int:
+        return self.make("runtime.Array", *items)
+
+    def keep(self, obj: Any) -> int:
+        """The address of a Python wrapper's object."""
+        self._kept.append(obj)
+        return address(obj)
+
+    def wrap(self, obj: int) -> Any:
+        """The usual Python wrapper, by whichever FFI this TVM was built with."""
+        if not obj:
+            return None
+        received: list[Any] = []
+        receiver = tvm.runtime.convert(lambda found: received.append(found))
+        self._values[0], self._codes[0] = obj, _OBJECT
+        handle = ctypes.c_void_p(address(receiver))
+        check_call(_call(handle, self._values, self._codes, 1, *self._out))
+        return received.pop()
+
+    def _invoke(self, function: str, arguments: tuple[int, ...]) -> int:
+        count = len(arguments)
+        if count > len(self._values):
+            self._values, self._codes = (ctypes.c_int64 * count)(), (ctypes.c_int * count)()
+        values, codes = self._values, self._codes
+        for index, argument in enumerate(arguments):
+            values[index] = argument
+            codes[index] = _INT if type(argument) is Plain else _OBJECT if argument else _NULL
+        if failure := _call(_function(function)[0], values, codes, count, *self._out):
+            check_call(failure)
+        return self._result.value
+
+    def _string(self) -> str:
+        return ctypes.string_at(self._result.value).decode(errors="replace")
+
+
+def wrap(obj: int) -> Any:
+    return Handles().wrap(obj)

@@ -1,0 +1,7 @@
+"""Values, timings and C out of a build, for Relay."""
+
+from __future__ import annotations
+
+
+class RelayProbes:
+    pass

@@ -1,0 +1,170 @@
+"""Follows each op of the graph through the passes of a real build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+
+from relay_explorer.dialects.relay.alignment import Alignment
+from relay_explorer.dialects.relay.exprs import Expr, Scan
+from relay_explorer.dialects.relay.folding import Folder
+from relay_explorer.dialects.relay.handles import Handles, Plain
+from relay_explorer.dialects.relay.taps import Taps
+from relay_explorer.dialects.relay.writer import Written
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Held
+
+_SEQUENCES = ("sequential", "FoldScaleAxis", "qnn.Legalize")
+_TAPPED = ("Legalize", "SimplifyInference", "CanonicalizeOps", "AlterOpLayout")
+_TAGGED_KINDS = ("op", "call", "tuple", "getitem", "if")
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The graph's nodes that an expression helps to compute, and those whose value it is."""
+
+    origins: frozenset[str] = frozenset()
+    holds: tuple[Held, ...] = ()
+
+
+class Tracer:
+    """Build `module` under a PassContext that has `instrument()`.
+
+    `scan` and `marks` describe the module after the latest pass, up to lowering. With `shortcuts`,
+    NumPy folds what it can. Without `taps`, neighbouring ops that one pass expands may be confused.
+    `observers` are called with each pass's name once it has run.
+    """
+
+    def __init__(self, graph: Graph, *, shortcuts: bool, taps: bool = True) -> None:
+        written = Written(graph, bind=True)
+        ids = {at: i for i, at in written.addresses.items() if graph.nodes[i].kind != "var"}
+        self.module = written.module
+        self.scan = Scan(self.module, external_bodies=False)
+        self.marks = {
+            expr: Mark(frozenset([ids[expr.address]]), (Held(ids[expr.address]),))
+            for expr in self.scan.order
+            if expr.kind in _TAGGED_KINDS and expr.address in ids
+        }
+        self.folder = Folder(self.scan, ids)
+        self.folded: set[str] = set()
+        self.removed: set[str] = set()
+        self.lowered: list[Any] = []
+        """The module after each run of LowerTE."""
+        self.is_fused = False
+        self.observers: list[Callable[[str, Any], None]] = []
+        self._shortcuts, self._use_taps = shortcuts, taps
+        self._running: list[str] = []
+        self._lowering = False
+        self._taps: Taps | None = None
+        self._spans = Handles()
+        self._source = self._spans.keep(tvm.ir.SourceName("traced"))
+        self._tag(self.module, {}, set())
+
+    def instrument(self) -> Any:
+        tracer = self
+
+        @tvm.ir.instrument.pass_instrument
+        class Instrument:
+            def run_before_pass(self, module: Any, info: Any) -> None:
+                name = str(info.name)
+                tracer._lowering |= name in ("LowerTE", "RelayToTIRTargetHook") and tracer._at_top()
+                if tracer._follows(name):
+                    tracer._before_pass(name, module)
+                tracer._running.append(name)
+
+            def run_after_pass(self, module: Any, _: Any) -> None:
+                name = tracer._running.pop()
+                if name == "LowerTE":
+                    tracer.lowered.append(module)
+                elif tracer._follows(name):
+                    tracer._after_pass(name, module)
+
+        return Instrument()
+
+    @property
+    def is_tapped(self) -> bool:
+        return self._taps is not None
+
+    def mark(self, expr: Expr) -> Mark:
+        return self.marks.get(expr, Mark())
+
+    def _at_top(self) -> bool:
+        return all(name in _SEQUENCES for name in self._running)
+
+    def _follows(self, name: str) -> bool:
+        return not self._lowering and name not in ("InferType", *_SEQUENCES) and self._at_top()
+
+    def _before_pass(self, name: str, module: Any) -> None:
+        if name == "FoldConstant" and self._shortcuts:
+            self._follow("InferType", module)  # for today's types
+            for expr in self.folder.fold(self.scan, module):
+                self.folded |= self.marks.pop(expr, Mark()).origins
+        elif name in _TAPPED and self._use_taps:
+            self._follow("InferType", module)
+            self._taps = Taps(self.scan, module, self._new_span)
+        elif name.endswith("FoldScaleAxis"):
+            self.folder.note_signs(self.scan)
+
+    def _after_pass(self, name: str, module: Any) -> None:
+        self._follow(name, module)
+        self.is_fused |= name == "FuseOps"
+        for observer in self.observers:
+            observer(name, module)
+
+    def _follow(self, name: str, module: Any) -> None:
+        old, new = self.scan, Scan(module, external_bodies=False)
+        images, changed = self._taps.remove(new) if self._taps else ({}, set())
+        self._taps = None
+        found = Alignment(name, old, new, images)
+        marks = {}
+        for expr, sources in found.sources.items():
+            origins = frozenset().union(*(self.mark(source).origins for source in sources))
+            if expr.kind == "constant":
+                self.folded |= origins
+            elif origins:
+                marks[expr] = Mark(origins)
+        for expr, holds in self._holds(name, found, images, new).items():
+            if expr.kind in _TAGGED_KINDS:
+                marks[expr] = Mark(marks.get(expr, Mark()).origins, tuple(dict.fromkeys(holds)))
+        self.removed.update(*(self.mark(expr).origins for expr in found.dropped))
+        self.folder.note_consumed(old, new)
+        self.scan, self.marks = new, marks
+        self._tag(module, found.kept, changed)
+
+    def _holds(
+        self, name: str, found: Alignment, images: dict[Expr, Expr], scan: Scan
+    ) -> dict[Expr, list[Held]]:
+        holds: dict[Expr, list[Held]] = {}
+        if name != "AlterOpLayout":
+            for expr, sources in found.values.items():
+                holds[expr] = [held for source in sources for held in self.mark(source).holds]
+            return holds
+        # A tap comes out in its old layout, so what converts it back tells the new one.
+        for source, image in images.items():
+            plain = self.mark(source).holds
+            holds.setdefault(image, []).extend(plain)
+            if image.op == "layout_transform" and found.kept.get(image) is not source:
+                attrs = scan.handles.wrap(image.address).attrs
+                layouts = str(attrs.src_layout), str(attrs.dst_layout)
+                holds.setdefault(image.operands[0], []).extend(
+                    Held(h.node, *layouts) for h in plain
+                )
+        return holds
+
+    def _new_span(self) -> int:
+        return self._spans.make("ir.Span", self._source, *[Plain(0)] * 4)
+
+    def _tag(self, module: Any, kept: dict[Expr, Expr], changed: set[Expr]) -> None:
+        """Gives every call that lacks one a span of its own."""
+        taken = set()
+        for expr in self.scan.order:
+            if expr.kind in _TAGGED_KINDS:
+                if expr not in kept or expr.span in taken:
+                    expr.span = self._new_span()
+                    changed.add(expr)
+                taken.add(expr.span)
+        if changed:
+            self.scan.store(module, changed)

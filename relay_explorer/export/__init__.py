@@ -1,0 +1,1 @@
+"""Files for use elsewhere: standalone C, saved work, pages and figures."""

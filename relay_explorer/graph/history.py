@@ -1,0 +1,84 @@
+"""Unlimited undo and redo. An edit stores only the nodes that it changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from relay_explorer.errors import EditError
+from relay_explorer.graph.calls import Call
+from relay_explorer.graph.nodes import Graph, Node
+
+
+@dataclass(frozen=True)
+class _Patch:
+    """Turns a graph into its neighbour: `shell` is that graph, holding only the nodes that differ."""
+
+    shell: Graph
+    removed: tuple[str, ...]
+
+    @classmethod
+    def between(cls, start: Graph, end: Graph) -> _Patch:
+        differing = {i: node for i, node in end.nodes.items() if start.nodes.get(i) is not node}
+        removed = tuple(i for i in start.nodes if i not in end.nodes)
+        return cls(replace(end, nodes=differing), removed)
+
+    def apply(self, graph: Graph) -> Graph:
+        nodes: dict[str, Node] = {**graph.nodes, **self.shell.nodes}
+        for node_id in self.removed:
+            del nodes[node_id]
+        return replace(self.shell, nodes=nodes)
+
+
+@dataclass(frozen=True)
+class _Edit:
+    call: Call
+    forward: _Patch
+    back: _Patch
+
+
+class History:
+    def __init__(self, graph: Graph) -> None:
+        self.opened = graph
+        self.graph = graph
+        self._done: list[_Edit] = []
+        self._undone: list[_Edit] = []
+
+    @property
+    def calls(self) -> list[Call]:
+        return [edit.call for edit in self._done]
+
+    @property
+    def undone_calls(self) -> list[Call]:
+        """In the order in which `redo` would repeat them."""
+        return [edit.call for edit in reversed(self._undone)]
+
+    def push(self, call: Call, graph: Graph) -> None:
+        forward, back = _Patch.between(self.graph, graph), _Patch.between(graph, self.graph)
+        self._done.append(_Edit(call, forward, back))
+        self._undone.clear()
+        self.graph = graph
+
+    def undo(self) -> Call:
+        if not self._done:
+            raise EditError("There is nothing to undo.")
+        edit = self._done.pop()
+        self._undone.append(edit)
+        self.graph = edit.back.apply(self.graph)
+        return edit.call
+
+    def redo(self) -> Call:
+        if not self._undone:
+            raise EditError("There is nothing to redo.")
+        edit = self._undone.pop()
+        self._done.append(edit)
+        self.graph = edit.forward.apply(self.graph)
+        return edit.call
+
+
+def changed_constants(a: Graph, b: Graph) -> list[str] | None:
+    """The ids whose values differ, or None if the graphs differ in more than values."""
+    if a.structure is not b.structure:
+        return None
+    others: Mapping[str, Node] = b.nodes
+    return [node.id for node in a.constants if others[node.id].value is not node.value]

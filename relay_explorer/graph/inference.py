@@ -1,0 +1,192 @@
+"""Types, inferred node by node, so that a fault is found at its node and an edit costs little."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from relay_explorer.errors import EditError, ExplorerError
+from relay_explorer.graph.nodes import Graph, Node
+from relay_explorer.graph.types import TensorType, TupleType, Type, leaf_types
+
+Typing = dict[str, tuple[Type | None, str]]
+"""By id, a node's new type and its error, if it has one."""
+
+_WHOLE_MODULE_KINDS = ("match", "ref", "constructor", "global")
+
+
+def needs_inference(old: Graph, new: Graph) -> bool:
+    """Whether any node of `new` reads other types than it did in `old`, or is itself another op."""
+    return old.structure is not new.structure and any(
+        _is_stale(node, new.nodes, old.nodes) for node in new.nodes.values()
+    )
+
+
+def _is_stale(node: Node, nodes: Mapping[str, Node], old: Mapping[str, Node]) -> bool:
+    before = old.get(node.id)
+    if node.type is None or before is None:
+        return node.kind != "constant"
+    if before.native is not node.native or before.attrs != node.attrs:
+        return True
+    now = [nodes[i].type for i in node.references]
+    return now != [old[i].type for i in before.references]
+
+
+def infer(
+    graph: Graph,
+    old: Graph | None,
+    infer_op: Callable[[Node, list[Node]], Type],
+    infer_all: Callable[[Graph], Mapping[str, Type]],
+) -> Typing:
+    """The types that change, after an edit of `old` or on opening."""
+    walk = _Walk(graph, old, infer_op)
+    walk.run()
+    nodes = walk.nodes
+    if not all(map(_is_plain, nodes.values())):
+        # Only TVM's solver knows `?` sizes, closures, and operands typed by their consumer.
+        try:
+            types = infer_all(replace(graph, nodes=nodes))
+            nodes = {i: n._replace(type=types.get(i, n.type), error="") for i, n in nodes.items()}
+        except ExplorerError as error:
+            if not any(node.error for node in nodes.values()):
+                suspect = _suspect(replace(graph, nodes=nodes))
+                nodes[suspect.id] = suspect._replace(error=str(error))
+    return {
+        node_id: (node.type, node.error)
+        for node_id, node in nodes.items()
+        if (node.type, node.error) != (graph.nodes[node_id].type, graph.nodes[node_id].error)
+    }
+
+
+def _is_plain(node: Node) -> bool:
+    leaves = leaf_types(node.type)
+    static = all(isinstance(leaf, TensorType) and leaf.is_static for leaf in leaves)
+    return static and not node.error and node.kind not in _WHOLE_MODULE_KINDS
+
+
+def _suspect(graph: Graph) -> Node:
+    untyped = (node for node in graph.order if node.type is None and node.kind != "function")
+    return next(untyped, graph.tail(graph.main.result))
+
+
+def with_types(graph: Graph, typing: Typing) -> Graph:
+    if not typing:
+        return graph
+    changed = {i: graph.nodes[i]._replace(type=t, error=e) for i, (t, e) in typing.items()}
+    return replace(graph, nodes={**graph.nodes, **changed})
+
+
+def refuse_new_errors(old: Graph, new: Graph) -> None:
+    """An edit may leave a fault that was there, or uncover one, but not make one."""
+    for node in new.errors:
+        before = old.nodes.get(node.id)
+        if old.errors and (before is None or before.error or before.type is None):
+            continue
+        name = f"{node.id} ({node.op})" if node.op else node.id
+        changes = [
+            f"{new.nodes[now].type} from {now} in place of {old.nodes[was].type}"
+            for was, now in zip(before.inputs if before else (), node.inputs, strict=False)
+            if old.nodes[was].type != new.nodes[now].type
+        ]
+        cause = f"would read {' and '.join(changes)}" if changes else "would be ill-typed"
+        raise EditError(
+            f"Refused: {name} {cause}.\n{node.error}\n"
+            "Nothing was changed. Edit that node first, or cut the graph above it.",
+            details=node.error,
+            node=node.id,
+        )
+
+
+class _Walk:
+    """Types flow forward, and into a function from its first call."""
+
+    def __init__(
+        self, graph: Graph, old: Graph | None, infer_op: Callable[[Node, list[Node]], Type]
+    ) -> None:
+        self.graph, self.old, self.infer_op = graph, old, infer_op
+        self.nodes = dict(graph.nodes)
+        self.seen: set[str] = set()
+
+    def run(self) -> None:
+        callers_first = sorted(self.graph.functions, key=lambda name: name != self.graph.main.id)
+        stack: list[Iterator[str]] = [iter(callers_first)]
+        while stack:
+            node_id = next(stack[-1], None)
+            if node_id is None:
+                stack.pop()
+            elif node_id not in self.seen:
+                self.seen.add(node_id)
+                stack.append(self._visit(node_id))
+
+    def _visit(self, node_id: str) -> Iterator[str]:
+        node = self.nodes[node_id]
+        # A let's body goes first, so that a function bound there is reached through its call.
+        yield from reversed(node.inputs) if node.kind == "let" else node.inputs
+        if node.callee:
+            if node.kind == "call" and node.callee not in self.seen:
+                self._pass_types(node)
+            yield node.callee
+        if self.old is None or node.error or _is_stale(node, self.nodes, self.old.nodes):
+            try:
+                self.nodes[node_id] = node._replace(type=self._type_of(node), error="")
+            except ExplorerError as error:
+                self.nodes[node_id] = node._replace(type=None, error=str(error))
+
+    def _pass_types(self, call: Node) -> None:
+        """After an edit a function's signature follows its arguments; on opening it is checked."""
+        function = self.nodes[call.callee]
+        if function.kind != "function":
+            return
+        for param, argument in zip(function.params, call.inputs, strict=False):
+            declared, given = self.nodes[param].type, self.nodes[argument].type
+            was = self.old.nodes.get(param) if self.old else None
+            follows = was is not None and _is_plain(was)
+            if given is not None and (declared is None or follows):
+                self.nodes[param] = self.nodes[param]._replace(type=given)
+
+    def _type_of(self, node: Node) -> Type | None:
+        operands = [self.nodes[i] for i in node.inputs]
+        types = [operand.type for operand in operands if operand.type is not None]
+        if node.kind in ("input", "param", "argument", "constant", *_WHOLE_MODULE_KINDS):
+            return node.type
+        if node.kind in ("function", "let", "var"):
+            declared, found = node.type, operands[-1].type
+            if self.old is None and _conflict(declared, found):
+                raise ExplorerError(f"It is declared as {declared}, but gives {found}.")
+            return found or (declared if self.old is None else None)
+        if len(types) < len(operands):
+            return None
+        if node.kind == "op":
+            return self.infer_op(node, operands)
+        if node.kind == "tuple":
+            return TupleType(tuple(types))
+        if node.kind == "getitem":
+            index = node.attrs["index"]
+            if not isinstance(types[0], TupleType) or index >= len(types[0].fields):
+                raise ExplorerError(f"{types[0]} has no field {index}.")
+            return types[0].fields[index]
+        if node.kind == "if":
+            if _conflict(types[0], TensorType((), "bool")):
+                raise ExplorerError(f"The condition is {types[0]}, not one bool.")
+            if _conflict(types[1], types[2]):
+                raise ExplorerError(f"Its branches give {types[1]} and {types[2]}.")
+            return types[1]
+        return self._call_type(node, types)
+
+    def _call_type(self, call: Node, types: list[Type]) -> Type | None:
+        function = self.nodes[call.callee]
+        if function.kind != "function":
+            return None
+        wanted = [self.nodes[param].type for param in function.params]
+        if len(wanted) != len(types):
+            raise ExplorerError(f"{function.id} takes {len(wanted)} arguments, not {len(types)}.")
+        for declared, given in zip(wanted, types, strict=True):
+            if _conflict(declared, given):
+                raise ExplorerError(f"{function.id} takes {declared}, and is given {given}.")
+        return function.type
+
+
+def _conflict(a: Type | None, b: Type | None) -> bool:
+    """Whether two fully known types differ."""
+    leaves = leaf_types(a) + leaf_types(b)
+    return a != b and all(isinstance(t, TensorType) and t.is_static for t in leaves)
