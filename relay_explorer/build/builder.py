@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Builder:
         self.dialect, self.children, self.progress = dialect, children, progress
         self._kept: list[_Kept] = []
         self._adopted: list[_Kept] = []
+        self._memory: dict[Any, Any] = {}
         self._weights = Weights()
         self._sources: weakref.WeakKeyDictionary[Plan, dict[tuple[str, ...], str]]
         self._sources = weakref.WeakKeyDictionary()
@@ -89,14 +90,14 @@ class Builder:
 
     def _make_plan(self, graph: Graph, options: Options, fresh: bool) -> Plan:
         folder = Path(tempfile.mkdtemp(prefix="relay-explorer-"))
+
+        def job(report: Progress) -> tuple[Plan, dict[Any, Any]]:
+            workshop = ChildWorkshop(folder, fresh, report, self._memory)
+            return self.dialect.build(graph, options, workshop), workshop.memory
+
         try:
-            plan = self.children.run(
-                lambda report: self.dialect.build(
-                    graph, options, ChildWorkshop(folder, fresh, report)
-                ),
-                "The build",
-                BuildError,
-                on_progress=self.progress,
+            plan, self._memory = self.children.run(
+                job, "The build", BuildError, on_progress=self.progress
             )
         except BaseException:
             _remove(folder, os.getpid())

@@ -6,8 +6,9 @@ import multiprocessing
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from relay_explorer.build.cache import KernelCache
 from relay_explorer.build.child import Children, Progress
@@ -26,6 +27,7 @@ class ChildWorkshop:
     folder: Path
     fresh: bool
     report: Progress
+    memory: dict[Any, Any] = field(default_factory=dict)
 
     def progress(self, message: str) -> None:
         self.report(message)

@@ -43,7 +43,7 @@ class Building(Base):
 
     @property
     def inputs(self) -> dict[str, np.ndarray]:
-        """The arrays that `run()` uses, by name: those given on opening, else seeded random ones."""
+        """The arrays that `run()` uses, by name: those given on opening, or seeded random ones."""
         graph = self._session.graph
         names = input_names(self._session.history.opened, graph)
         return {names[i]: array.copy() for i, array in self._session.inputs(graph)[0].items()}
@@ -58,8 +58,8 @@ class Building(Base):
     def run(self, inputs: Any = None) -> list[np.ndarray]:
         """Rebuilds what changed, then runs. The outputs have their tuples flattened."""
         run = self._session.run(inputs)
-        if "random inputs" in run.notes:
-            warnings.warn("No inputs were given, so this run used random ones.", stacklevel=2)
+        for note in run.notes:
+            warnings.warn(f"This run: {note}", stacklevel=2)
         return [output.copy() for output in run.outputs]
 
     def cancel(self) -> None:

@@ -12,7 +12,7 @@ from relay_explorer.graph.nodes import Graph, Node
 
 @dataclass(frozen=True)
 class _Patch:
-    """Turns a graph into its neighbour: `shell` is that graph, holding only the nodes that differ."""
+    """Turns a graph into its neighbour: `shell` is that graph, with only the nodes that differ."""
 
     shell: Graph
     removed: tuple[str, ...]

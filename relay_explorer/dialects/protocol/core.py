@@ -19,6 +19,8 @@ class Workshop(Protocol):
 
     folder: Path
     fresh: bool
+    memory: dict[Any, Any]
+    """Small, picklable notes that this explorer's builds leave for its later ones."""
 
     def progress(self, message: str) -> None: ...
 

@@ -27,9 +27,12 @@ from relay_explorer.dialects.relay.sources import RelaySources
 from relay_explorer.graph.nodes import Graph, Node
 from relay_explorer.graph.plan import Kernel, Options, Plan
 
-_BROADCASTING_OPS = frozenset(
-    ["add", "subtract", "multiply", "divide", "floor_divide", "trunc_divide", "mod", "floor_mod", "trunc_mod", "power", "maximum", "minimum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "where"]
-)
+_BROADCASTING_OPS = {
+    *("add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "where"),
+    *("floor_divide", "trunc_divide", "mod", "floor_mod", "trunc_mod", "left_shift", "right_shift"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+}
 
 
 class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):

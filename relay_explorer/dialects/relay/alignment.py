@@ -19,7 +19,7 @@ _FAITHFUL = {
     "ToANormalForm",
     "EliminateCommonSubexpr",
     "DeadCodeElimination",
-    "Inline",
+    "InlineGlobals",
     "LambdaLift",
 }
 _LEAVES = ("var", "constant", "global")

@@ -19,6 +19,7 @@ from relay_explorer.dialects.relay import arrays, externals, graph_json, kernels
 from relay_explorer.dialects.relay.exprs import Scan
 from relay_explorer.dialects.relay.fused import Fused, KernelCall
 from relay_explorer.dialects.relay.kernels import Code, Compiled
+from relay_explorer.dialects.relay.layouts import LayoutChoices
 from relay_explorer.dialects.relay.tracer import Tracer
 from relay_explorer.errors import BuildError, ExplorerError
 from relay_explorer.graph.nodes import HOST, Graph
@@ -34,8 +35,7 @@ def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
     if workshop.fresh or not options.builds_by_kernel(chosen):
         plan = job.whole()
     else:
-        fused = job.optimized()
-        plan = None if fused.needs_vm() else job.by_kernel(fused)
+        plan = job.by_kernel()
     plan = replace(plan or job.for_vm(), reusable=not graph.partitions)
     workshop.progress("linking")
     return program.linked(plan, chosen)
@@ -48,11 +48,13 @@ class _Job:
         self.parts = program.Parts(workshop.folder)
         self.tracer: Tracer
 
-    def traced(self, action: Callable[[Any, Any], Any]) -> Any:
+    def traced(self, action: Callable[[Any, Any], Any], hollow: bool = False) -> Any:
         """Calls `action` with the module and the target, following the ops as it runs."""
 
         def attempt(*, taps: bool) -> Any:
-            self.tracer = Tracer(self.graph, shortcuts=not self.workshop.fresh, taps=taps)
+            self.tracer = Tracer(
+                self.graph, shortcuts=not self.workshop.fresh, taps=taps, hollow=hollow
+            )
             self.tracer.observers.append(lambda name, _: self.workshop.progress(f"ran {name}"))
             with options.pass_context(self.options, [self.tracer.instrument()]):
                 return action(self.tracer.module, self.options.target)
@@ -64,21 +66,29 @@ class _Job:
                 raise
         return attempt(taps=False)  # the pass may have failed on the taps alone
 
-    def optimized(self) -> Fused:
-        self.traced(relay.optimize)
-        return Fused(self.graph, self.tracer)
+    def by_kernel(self) -> Plan | None:
+        """None if the module needs the VM."""
+        fingerprint = options.fingerprint(self.options)
+        with LayoutChoices(self.workshop.memory, fingerprint) as layouts:
+            self.traced(relay.optimize, hollow=True)
+            if self.tracer.folder.spoiled:
+                self.traced(relay.optimize)
+        fused = Fused(self.graph, self.tracer)
+        if fused.needs_vm():
+            return None
 
-    def by_kernel(self, fused: Fused) -> Plan:
-        handles, fingerprint = fused.scan.handles, options.fingerprint(self.options)
+        def compile_kernel(function: Any, key: str) -> bytes:
+            layouts.prepare_lowering(function)
+            return kernels.compile_alone(function, self.options, f"k{key[:16]}")
+
+        handles = fused.scan.handles
         jobs: dict[str, Callable[[], bytes]] = {}
         keys: dict[KernelCall, str] = {}
         for call in (call for call in fused.calls if call.backend == HOST):
             function = handles.wrap(call.function.address)
             text = fingerprint + kernels.identity(function)
             key = keys[call] = hashlib.sha256(text.encode()).hexdigest()
-            jobs.setdefault(
-                key, partial(kernels.compile_alone, function, self.options, f"k{key[:16]}")
-            )
+            jobs.setdefault(key, partial(compile_kernel, function, key))
         entries, made = self.workshop.compile(jobs, cache=options.is_cacheable(self.options))
         compiled = {key: Compiled.from_bytes(entries[key]) for key in jobs}
         supply = NameSupply("")

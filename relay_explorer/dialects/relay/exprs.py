@@ -7,6 +7,7 @@ from typing import Any
 from tvm import relay
 
 from relay_explorer.dialects.relay.handles import Handles, Plain
+from relay_explorer.dialects.relay.handles import address as address_of
 from relay_explorer.errors import LoadError
 from relay_explorer.graph.nodes import post_order
 
@@ -82,6 +83,10 @@ class Expr:
                 return expr
 
 
+def relay_functions(module: Any) -> dict[str, Any]:
+    return {v.name_hint: f for v, f in module.functions.items() if isinstance(f, relay.Function)}
+
+
 class Scan:
     """The Relay functions of a module. `order` is TVM's own post-order.
 
@@ -96,10 +101,8 @@ class Scan:
         self._op_names: dict[int, str] = {}
         self._leaves: dict[int, Expr] = {}
         self._primitive: dict[Expr, bool] = {}
-        found = {var.name_hint: f for var, f in module.functions.items()}
-        for name in sorted(found):
-            if isinstance(found[name], relay.Function):
-                self.functions[name] = self._read_function(self.handles.keep(found[name]))
+        for name, function in sorted(relay_functions(module).items()):
+            self.functions[name] = self._read_function(self.handles.keep(function))
 
     def _read_function(self, root: int) -> Expr:
         # Only constants stay shared between global functions: all else belongs to one of them.
@@ -190,6 +193,11 @@ class Scan:
             expr.op = str(handles.get(address, "index")) if is_item else _REF_OPS.get(key, "")
             return [handles.get(address, field) for field in _FIELDS[key]]
         return []
+
+    def describes(self, module: Any) -> bool:
+        """Whether these records are of the module's very functions."""
+        own = {name: function.address for name, function in self.functions.items()}
+        return own == {name: address_of(f) for name, f in relay_functions(module).items()}
 
     def is_fused(self, expr: Expr) -> bool:
         """Whether the expression is inside a primitive function, which passes leave alone."""

@@ -11,23 +11,44 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relay
 
 from relay_explorer.dialects.relay import arrays, exact
 from relay_explorer.dialects.relay.exprs import Expr, Scan
 from relay_explorer.dialects.relay.handles import address
 from relay_explorer.dialects.relay.types import TypeReader
+from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.recipes import Recipe, Recipes
+from relay_explorer.graph.tensors import numpy_dtype
 from relay_explorer.graph.types import TensorType
 
 _LONGEST_RECIPE = 64
 _QNN_WITH_WEIGHTS = ("qnn.conv2d", "qnn.conv2d_transpose", "qnn.dense", "qnn.batch_matmul")
+_WITH_WEIGHTS = (
+    *("nn.conv2d", "nn.contrib_conv2d_NCHWc", "nn.contrib_depthwise_conv2d_NCHWc"),
+    *("nn.dense", "nn.contrib_dense_pack"),
+)
+
+_Known = dict[Expr, tuple[Recipe, np.ndarray]]
+"""A constant expression's recipe and its value; unless that is a scalar, only its shape counts."""
 
 
 class Folder:
-    def __init__(self, scan: Scan, ids: Mapping[int, str]) -> None:
+    """With `hollow`, a folded weight that passes only carry along is left uncomputed.
+
+    Should one of them read it after all, `spoiled` is set, and the build must be made again.
+    """
+
+    def __init__(
+        self, graph: Graph, scan: Scan, ids: Mapping[int, str], *, hollow: bool = False
+    ) -> None:
         """`ids` names the module's constants, by address."""
         constants = [expr for expr in scan.order if expr.kind == "constant"]
+        self.spoiled = False
+        self._graph = graph
+        self._may_hollow = hollow
+        self._hollow: set[int] = set()
         self._recipes = {e.identity: Recipe(source=ids[e.address]) for e in constants}
         # An address must not be used again for another array while it is a key above.
         self._alive: list[Any] = [scan.handles]
@@ -54,73 +75,79 @@ class Folder:
 
     def note_consumed(self, before: Scan, after: Scan) -> None:
         """A pass that left a constant with fewer readers has made something else out of it."""
-        old, new = _readers(before), _readers(after)
+        old, new = _reader_counts(before), _reader_counts(after)
         for identity, count in old.items():
             if new[identity] < count:
                 self._bake(self._recipes.get(identity))
+                self.spoiled |= identity in self._hollow
 
     def note_signs(self, scan: Scan) -> None:
         """FoldScaleAxis moves a factor across a ReLU only if none of its values is negative."""
-        for expr in scan.order:
+        for expr in _looked_at(scan):
             for operand in expr.operands if expr.op == "multiply" else ():
                 while len(operand.value().operands) == 1:
                     operand = operand.value().operands[0]
-                if (constant := operand.value()).kind == "constant":
+                constant = operand.value()
+                # A hollow one is a weight that the pass just before has scaled, and is no factor.
+                if constant.kind == "constant" and constant.identity not in self._hollow:
                     fact = Recipe(function=_none_negative, operands=(self._recipe(constant),))
                     self._guards.append((fact, bool(_none_negative(_array(constant)))))
 
     def fold(self, scan: Scan, module: Any) -> list[Expr]:
         """Replaces, in `module` and `scan`, the ops that NumPy can fold. Returns those ops."""
         types = TypeReader(scan.handles)
-        values: dict[Expr, tuple[np.ndarray, Recipe]] = {}
+        known: _Known = {}
         for expr in scan.order:
             if expr.kind == "constant":
-                values[expr] = _array(expr), self._recipe(expr)
+                known[expr] = self._recipe(expr), _array(expr)
             elif expr.kind == "op" and expr.op in exact.OPS and not scan.is_fused(expr):
-                self._evaluate(expr, scan, types, values)
-        folded = [expr for expr in values if expr.kind == "op"]
+                self._plan(expr, scan, types, known)
+        folded = [expr for expr in known if expr.kind == "op"]
         for expr in folded:
             expr.kind, expr.key, expr.op, expr.operands = "constant", "relay.Constant", "", []
         if folded:
             needed = set(folded).intersection(scan.walk())
+            looked_at = _looked_at(scan) if self._may_hollow else needed
             for expr in needed:
-                data = arrays.to_tvm(values[expr][0])
-                expr.address, expr.identity = scan.handles.keep(relay.Constant(data)), address(data)
-                self._recipes[expr.identity] = values[expr][1]
+                self._make_constant(expr, scan, *known[expr], hollow=expr not in looked_at)
             scan.store(module, needed)
         self._alive.append(scan.handles)
         return folded
 
-    def _evaluate(
-        self,
-        expr: Expr,
-        scan: Scan,
-        types: TypeReader,
-        values: dict[Expr, tuple[np.ndarray, Recipe]],
-    ) -> None:
-        operands = expr.operands[0].operands if expr.op == "concatenate" else expr.operands
-        if not operands or any(operand not in values for operand in operands):
-            return
-        if expr.op == "concatenate" and expr.operands[0].kind != "tuple":
+    def _plan(self, expr: Expr, scan: Scan, types: TypeReader, known: _Known) -> None:
+        operands = expr.operands
+        if expr.op == "concatenate":
+            operands = operands[0].operands if operands[0].kind == "tuple" else []
+        if not operands or any(operand not in known for operand in operands):
             return
         result = types.of(expr.address, expr.kind)
         if not isinstance(result, TensorType) or not result.is_static:
             return
-        inputs = [values[operand][0] for operand in operands]
+        values = [known[operand][1] for operand in operands]
         fold = exact.fold_for(
-            expr.op, lambda: scan.handles.wrap(expr.address).attrs, inputs, result
+            expr.op, lambda: scan.handles.wrap(expr.address).attrs, values, result
         )
         if fold is None:
             return
-        with np.errstate(all="ignore"):
-            value = np.asarray(fold(*inputs))
-        if (value.shape, value.dtype.name) != (result.shape, result.dtype):
-            return
-        recipe = Recipe(function=fold, operands=tuple(values[operand][1] for operand in operands))
+        recipe = Recipe(function=fold, operands=tuple(known[operand][0] for operand in operands))
+        shape: Any = result.shape
+        value = np.broadcast_to(np.zeros((), numpy_dtype(result.dtype)), shape)
         if value.size <= 1 or len(recipe.parts()) > _LONGEST_RECIPE:
             self._bake(recipe)  # passes read one-element constants, and kernels inline scalars
+            value = recipe.evaluate(self._graph)
             recipe = Recipe(literal=value)
-        values[expr] = value, recipe
+        known[expr] = recipe, value
+
+    def _make_constant(
+        self, expr: Expr, scan: Scan, recipe: Recipe, like: np.ndarray, *, hollow: bool
+    ) -> None:
+        data = tvm.nd.empty(like.shape, like.dtype.name)
+        if hollow and recipe.literal is None:
+            self._hollow.add(address(data))
+        else:
+            arrays.fill(data, recipe.evaluate(self._graph))
+        expr.address, expr.identity = scan.handles.keep(relay.Constant(data)), address(data)
+        self._recipes[expr.identity] = recipe
 
 
 def _array(constant: Expr) -> np.ndarray:
@@ -131,7 +158,17 @@ def _none_negative(array: np.ndarray) -> np.ndarray:
     return np.asarray(not (array < 0).any())
 
 
-def _readers(scan: Scan) -> Counter[int]:
+def _looked_at(scan: Scan) -> set[Expr]:
+    """All operands but the weights of convolutions and dense layers."""
+    return {
+        operand
+        for expr in scan.order
+        for position, operand in enumerate(expr.operands)
+        if position != 1 or expr.op not in _WITH_WEIGHTS
+    }
+
+
+def _reader_counts(scan: Scan) -> Counter[int]:
     return Counter(
         constant.identity
         for expr in scan.order

@@ -71,7 +71,7 @@ def relay_text(function: Any) -> str:
 
 
 def identity(function: Any) -> str:
-    """The hash is exact about numbers, which the text rounds; the text guards against collisions."""
+    """The hash is exact where the text rounds numbers; the text guards against collisions."""
     return f"{tvm.ir.structural_hash(function)}\n{relay_text(function)}"
 
 

@@ -11,7 +11,44 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from tvm.ir import Op
+
 from relay_explorer.dialects.relay.exprs import Expr, Scan
+
+_EXPANDED_BY = {
+    "SimplifyInference": (
+        *("nn.batch_norm", "nn.dropout", "nn.layer_norm"),
+        *("nn.group_norm", "nn.instance_norm", "nn.l2_normalize"),
+    ),
+    "CanonicalizeOps": ("nn.bias_add",),
+    "FastMath": ("exp", "erf", "tanh", "nn.softmax"),
+}
+_HOOKS = {
+    "Legalize": "FTVMLegalize",
+    "QnnLegalize": "FTVMQnnLegalize",
+    "QnnCanonicalize": "FTVMQnnCanonicalize",
+}
+
+
+def needs_taps(name: str, scan: Scan) -> bool:
+    """Spans alone do, unless the pass changes layouts or may expand an op and its operand both."""
+    if name in _HOOKS:
+        present = {expr.op for expr in scan.order if expr.kind == "op"}
+        expanded = tuple(op for op in present if Op.get(op).get_attr(_HOOKS[name]) is not None)
+    else:
+        expanded = _EXPANDED_BY.get(name, ())
+    return name == "AlterOpLayout" or any(
+        _producer(operand).op in expanded
+        for expr in scan.order
+        if expr.op in expanded
+        for direct in expr.operands
+        for operand in (direct.value().operands if direct.value().kind == "tuple" else [direct])
+    )
+
+
+def _producer(operand: Expr) -> Expr:
+    found = operand.value()
+    return found.operands[0].value() if found.kind == "getitem" else found
 
 
 class Taps:

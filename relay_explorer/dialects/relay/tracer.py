@@ -12,13 +12,13 @@ from relay_explorer.dialects.relay.alignment import Alignment
 from relay_explorer.dialects.relay.exprs import Expr, Scan
 from relay_explorer.dialects.relay.folding import Folder
 from relay_explorer.dialects.relay.handles import Handles, Plain
-from relay_explorer.dialects.relay.taps import Taps
+from relay_explorer.dialects.relay.taps import Taps, needs_taps
+from relay_explorer.dialects.relay.typed import TypedFunctions
 from relay_explorer.dialects.relay.writer import Written
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Held
 
 _SEQUENCES = ("sequential", "FoldScaleAxis", "qnn.Legalize")
-_TAPPED = ("Legalize", "SimplifyInference", "CanonicalizeOps", "AlterOpLayout")
 _TAGGED_KINDS = ("op", "call", "tuple", "getitem", "if")
 
 
@@ -34,11 +34,21 @@ class Tracer:
     """Build `module` under a PassContext that has `instrument()`.
 
     `scan` and `marks` describe the module after the latest pass, up to lowering. With `shortcuts`,
-    NumPy folds what it can. Without `taps`, neighbouring ops that one pass expands may be confused.
-    `observers` are called with each pass's name once it has run.
+    NumPy folds what it can and, with `skips` too, types are not inferred again for nothing.
+    `hollow` is the folder's, for a module that is only planned and never run as it is.
+    Without `taps`, neighbouring ops that one pass expands may be confused.
+    `observers` are called with each pass's name and module once it has run.
     """
 
-    def __init__(self, graph: Graph, *, shortcuts: bool, taps: bool = True) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        shortcuts: bool,
+        taps: bool = True,
+        skips: bool = True,
+        hollow: bool = False,
+    ) -> None:
         written = Written(graph, bind=True)
         ids = {at: i for i, at in written.addresses.items() if graph.nodes[i].kind != "var"}
         self.module = written.module
@@ -48,7 +58,7 @@ class Tracer:
             for expr in self.scan.order
             if expr.kind in _TAGGED_KINDS and expr.address in ids
         }
-        self.folder = Folder(self.scan, ids)
+        self.folder = Folder(graph, self.scan, ids, hollow=hollow)
         self.folded: set[str] = set()
         self.removed: set[str] = set()
         self.lowered: list[Any] = []
@@ -56,6 +66,8 @@ class Tracer:
         self.is_fused = False
         self.observers: list[Callable[[str, Any], None]] = []
         self._shortcuts, self._use_taps = shortcuts, taps
+        self._skips, self._hollow = shortcuts and skips, hollow
+        self._typed = TypedFunctions()
         self._running: list[str] = []
         self._lowering = False
         self._taps: Taps | None = None
@@ -68,6 +80,9 @@ class Tracer:
 
         @tvm.ir.instrument.pass_instrument
         class Instrument:
+            def should_run(self, module: Any, info: Any) -> bool:
+                return not tracer._skips or tracer._is_needed(str(info.name), module)
+
             def run_before_pass(self, module: Any, info: Any) -> None:
                 name = str(info.name)
                 tracer._lowering |= name in ("LowerTE", "RelayToTIRTargetHook") and tracer._at_top()
@@ -79,6 +94,8 @@ class Tracer:
                 name = tracer._running.pop()
                 if name == "LowerTE":
                     tracer.lowered.append(module)
+                elif name == "InferType" and not tracer._lowering:
+                    tracer._typed.add(module)
                 elif tracer._follows(name):
                     tracer._after_pass(name, module)
 
@@ -91,6 +108,11 @@ class Tracer:
     def mark(self, expr: Expr) -> Mark:
         return self.marks.get(expr, Mark())
 
+    def _is_needed(self, name: str, module: Any) -> bool:
+        if name == "InferType":
+            return self._lowering or not self._typed.covers(module)
+        return not (name == "LabelOps" and self._hollow)  # it hashes every weight, only to label
+
     def _at_top(self) -> bool:
         return all(name in _SEQUENCES for name in self._running)
 
@@ -102,7 +124,7 @@ class Tracer:
             self._follow("InferType", module)  # for today's types
             for expr in self.folder.fold(self.scan, module):
                 self.folded |= self.marks.pop(expr, Mark()).origins
-        elif name in _TAPPED and self._use_taps:
+        elif self._use_taps and needs_taps(name, self.scan):
             self._follow("InferType", module)
             self._taps = Taps(self.scan, module, self._new_span)
         elif name.endswith("FoldScaleAxis"):
@@ -115,6 +137,9 @@ class Tracer:
             observer(name, module)
 
     def _follow(self, name: str, module: Any) -> None:
+        if self._taps is None and self.scan.describes(module):
+            return
+        was_typed = self._typed.covers(module)
         old, new = self.scan, Scan(module, external_bodies=False)
         images, changed = self._taps.remove(new) if self._taps else ({}, set())
         self._taps = None
@@ -133,6 +158,8 @@ class Tracer:
         self.folder.note_consumed(old, new)
         self.scan, self.marks = new, marks
         self._tag(module, found.kept, changed)
+        if was_typed:
+            self._typed.add(module)  # tagging makes copies, which keep their types
 
     def _holds(
         self, name: str, found: Alignment, images: dict[Expr, Expr], scan: Scan
