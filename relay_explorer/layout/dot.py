@@ -12,7 +12,7 @@ from relay_explorer.layout.scene import View, diagram_of
 
 
 def to_digraph(graph: Graph, plan: Plan | None) -> graphviz.Digraph:
-    """Functions, and kernels if there is a plan, are clusters. A node's `id` attribute is its id."""
+    """Functions, and kernels if there is a plan, are clusters. Each node keeps its id as `id`."""
     diagram = diagram_of(graph, plan, View())
     font = {"fontname": "Helvetica", "fontsize": "10"}
     root = graphviz.Digraph(

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from relay_explorer.layout.engine import PAD, Placement, Point, place, slot_width
 from relay_explorer.layout.segments import ENTRY, Outline
 
-GAP, BOX_HEADER, CLEARANCE = 30, 20, 12
+GAP, BOX_HEADER, CLEARANCE = 26, 20, 12
+LEAD = 15
+"""Edges run straight for this far before they bend, past the label of their shape."""
 SECTION_GAP = 44
 
 
@@ -69,10 +71,12 @@ class _Bands:
             for box in self.chains[card[2]]:
                 first, last = self.spans.get(box, (band, band))
                 self.spans[box] = min(first, band), max(last, band)
-        headroom = [PAD + BOX_HEADER * headed for _, headed in boxes]
+        headroom = [PAD + (BOX_HEADER + 5) * headed for _, headed in boxes]
         joined = any(source == ENTRY for source, _ in self.outline.edges)
         y = 0 if joined else SECTION_GAP - GAP
-        self.tops, self.bottoms, self.card_tops = [], [], []
+        self.tops: list[int] = []
+        self.bends: list[int] = []
+        self.card_tops: list[int] = []
         self.obstacles: list[list[tuple[float, float, int]]] = []
         for band, indices in enumerate(members):
             chains = [self.chains[cards[i][2]] for i in indices]
@@ -82,13 +86,22 @@ class _Bands:
                 (abs(self.x[s] - self.x[t]) for s, t in self.outline.edges if self.band[t] == band),
                 default=0,
             )
-            self.tops.append(y + GAP + min(widest // 10, 50))
+            bends = widest or any(
+                band - 1 in (self.band[s], self.band[t] - 1) and self.band[t] - self.band[s] > 1
+                for s, t in self.outline.edges
+            )
+            self.bends.append(y + LEAD if bends else y)
+            self.tops.append(self.bends[-1] + GAP + min(widest // 10, 50))
             self.card_tops.append(self.tops[-1] + above)
             y = self.card_tops[-1] + max(cards[i][1] for i in indices) + below
-            self.bottoms.append(y)
             self.obstacles.append(
                 [(self.x[i] - cards[i][0] / 2, self.x[i] + cards[i][0] / 2, -1) for i in indices]
             )
+        self.height = y
+        self.frame(headroom)
+
+    def frame(self, headroom: list[int]) -> None:
+        cards, boxes = self.outline.cards, self.outline.boxes
         held: dict[int, list[list[int]]] = {}
         for index, card in enumerate(cards):
             half, top = slot_width(card) // 2, self.card_tops[self.band[index]]
@@ -147,7 +160,7 @@ class _Bands:
             for i, card in enumerate(cards)
         ]
         xs = [self.extent[0], self.extent[2], *(x for lane in lanes for x in lane)]
-        return Geometry(min(xs), max(xs), self.bottoms[-1], placed, paths, self.rects)
+        return Geometry(min(xs), max(xs), self.height, placed, paths, self.rects)
 
     def label_y(self, index: int) -> int:
         band, card = self.band[index], self.outline.cards[index]
@@ -168,7 +181,7 @@ class _Bands:
         parts = []
         for band, lane in enumerate([*lanes, port], first + 1):
             if lane != x:
-                top = self.bottoms[band - 1] if band else 0
+                top = self.bends[band]
                 bottom = min(self.tops[band], self.card_tops[band] - 7)
                 middle = (top + bottom) // 2
                 parts.append(f"V{top}C{x} {middle + 4} {lane} {middle - 4} {lane} {bottom}")

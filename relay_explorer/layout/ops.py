@@ -152,8 +152,10 @@ class _Drawing:
                 absent = bool(source.attrs.get("Placeholder"))
                 card.rows.append(Row(source.id, label, clipped(source.id), "", absent))
             else:
-                card.rows.append(_value_row(source, label))
+                card.rows.append(_value_row(source, label, card.layer))
             card.form = "card"
+        if len(card.reads) == 1 and card.reads[0][1] == "0":  # the rows number the others
+            card.reads = [(card.reads[0][0], "")]
         if hidden:
             card.rows.append(Row("", "", f"and {hidden} more"))
 
@@ -172,12 +174,12 @@ class _Drawing:
             card.rows.append(Row(let.id, "", clipped(let.id)))
 
 
-def _value_row(node: Node, operand: str) -> Row:
+def _value_row(node: Node, operand: str, layer: str = "") -> Row:
     value = node.value
     if value is None:
         return Row(node.id, operand, clipped(node.id, 24), shape_label(node.type))
     if node.kind == "param":
-        name = node.name or node.id
+        name = (node.name or node.id).removeprefix(f"{layer}.")
     elif node.id.startswith("meta["):
         name = "meta" + node.id[node.id.rindex("[") :]
     else:

@@ -1,4 +1,4 @@
-"""The whole graph as one standalone SVG. `ui/static/draw.js` draws the same shapes in the widget."""
+"""The whole graph as one standalone SVG. `ui/static/draw.js` draws the same in the widget."""
 
 from __future__ import annotations
 

@@ -98,6 +98,7 @@ class Code:
         picks: Mapping[int, str] | None = None,
         current: int | None = None,
         marks: Mapping[int, str] | None = None,
+        wrap: bool = False,
     ) -> Block:
         """`name` is the download's, less its suffix. The rest go by line, from 0.
 
@@ -124,6 +125,7 @@ class Code:
             "picks": {n: picks[n] for n in numbers if n in picks} if picks else {},
             "marks": {n: marks[n] for n in numbers if n in marks} if marks else {},
             "current": current,
+            "wrap": wrap,
             "whole": pages == 1 and shown == lines,
             "pager": pager(
                 self.page, pages, start, len(lines), len(self._lines), self._turn, "lines"

@@ -34,7 +34,7 @@ def encoded(data: object) -> bytes:
 
 
 class Screen:
-    """The picture, the pane and the user's actions each have a thread, so none waits for another."""
+    """The picture, the pane and the user's actions each have a thread: none waits for another."""
 
     def __init__(self, ex: Explorer, transport: Transport) -> None:
         self.ex, self._transport = ex, transport
@@ -127,13 +127,14 @@ class Screen:
 
     def _on_event(self, event: Any) -> None:
         if event.kind == "progress":
-            self.toolbar.progress = event.message
+            self.toolbar.hear(event.message)
             self._drawing.add(self._draw_bar)
             return
         if event.kind == "overlay":
             self.stage.colour = event.message
         elif event.kind in ("build", "run"):
             self.toolbar.progress = self.toolbar.remark = ""
+            self.toolbar.note_build()
         elif event.kind in ("edit", "options"):
             self.shown = self.toolbar.problem = None
         self.stage.refresh()

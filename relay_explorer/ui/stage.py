@@ -33,7 +33,7 @@ class Stage:
         self._missing: list[str] = []
 
     def subject(self) -> tuple[Graph, Plan | None]:
-        """After an edit the last build's boxes stay, marked as stale, so the picture holds still."""
+        """After an edit the last build's boxes stay, marked stale, so the picture holds still."""
         ex, shown = self._screen.ex, self._screen.shown
         if shown is not None:
             return shown.graph, None
@@ -59,7 +59,7 @@ class Stage:
     def _paint(self, graph: Graph) -> None:
         ex, shown = self._screen.ex, self._screen.shown
         plan = None if shown else ex.plan
-        data = painting(self.colour, graph, plan, getattr(ex, "overlays", {}))
+        data = painting(self.colour, graph, plan, ex.overlays)
         self._screen.publish("paint", data | {"changes": dict(shown.changes) if shown else {}})
 
     def request(self, keys: list[str]) -> None:

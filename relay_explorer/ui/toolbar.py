@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import threading
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from relay_explorer.errors import ExplorerError
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from relay_explorer.ui.screen import Screen
 
 BUILDING, RUNNING = "Building", "Running"
+_QUIET_SECONDS = 4
 
 
 class Toolbar:
@@ -23,6 +26,34 @@ class Toolbar:
         self.problem: Block | None = None
         self.progress = ""
         self.remark = ""
+        self._built: Any = None
+        self._expiry = threading.Timer(0, lambda: None)
+
+    def hear(self, progress: str) -> None:
+        """Work that a cell started says nothing when it fails, so its last word fades."""
+
+        def fade() -> None:
+            if not self._screen.jobs.running:
+                self.progress = ""
+                self._screen.refresh()
+
+        self.progress = progress
+        self._expiry.cancel()
+        if not self._screen.jobs.running:
+            self._expiry = threading.Timer(_QUIET_SECONDS, fade)
+            self._expiry.daemon = True
+            self._expiry.start()
+
+    def note_build(self) -> None:
+        """Each run builds again, and finds nothing to do: that must not hide the real report."""
+        new, old = self._ex.last_build, self._built
+        if new is None or old is None or new.graph is not old.graph or new.plan is not old.plan:
+            self._built = new
+
+    def _run(self) -> None:
+        # The status line tells of random inputs; a warning would land under some cell.
+        warnings.filterwarnings("ignore", "No inputs were given", module=__name__)
+        self._ex.run()
 
     def build(self, *, asked: bool = False) -> None:
         """A run follows, so that the outputs can be compared after the next edit."""
@@ -30,19 +61,20 @@ class Toolbar:
 
         def run_quietly() -> None:
             with contextlib.suppress(ExplorerError):  # nobody asked for it; Run will say why
-                ex.run()
+                self._run()
 
         def work() -> None:
+            self._built = None
             ex.rebuild()
             plan = ex.plan
             if plan is not None and plan.problem is None:
-                jobs.start(RUNNING, ex.run if asked else run_quietly)
+                jobs.start(RUNNING, self._run if asked else run_quietly)
 
         if asked or BUILDING not in jobs.running:
             jobs.start(BUILDING, work)
 
     def run(self) -> None:
-        self._screen.jobs.start(RUNNING, self._ex.run)
+        self._screen.jobs.start(RUNNING, self._run)
 
     def set_option(self, name: str, value: str) -> None:
         """What was built is built again, since the point is to see the difference."""
@@ -65,7 +97,7 @@ class Toolbar:
             "cards": screen.stage.view.cards,
             "boxes": screen.stage.view.boxes,
             "colour": screen.stage.colour,
-            "colours": [*BUILT_IN, *getattr(ex, "overlays", {})],
+            "colours": [*BUILT_IN, *ex.overlays],
             "stale": ex.last_build is not None and ex.plan is None,
             "busy": busy,
             "status": self._status(),
@@ -89,12 +121,12 @@ class Toolbar:
                 *parts,
                 ("out of date: the kernels and outputs are the last build's", "warning"),
             ]
-        parts.append((repr(build.report), "plain"))
+        parts.append((repr((self._built or build).report), "plain"))
         if plan.note:
             parts.append((plan.note, "muted"))
         if plan.problem is not None:
             parts.append((str(plan.problem), "warning"))
-        if run is not None and (run.graph is not ex.graph or run.options != ex.options):
+        if run is not None and (run.graph is not ex.graph or run.options is not ex.options):
             parts.append(("outputs out of date", "warning"))
         elif run is not None:
             if run.moved is None:

@@ -19,6 +19,7 @@ export function codeBlock(block, { act, draw, select }) {
   const gutter = `--gutter:${String(start + lines.length).length + 2}ch`;
   const props = { tabindex: 0, role: "group", "aria-label": block.label, "data-key": block.label };
   const source = h("div", { ...props, class: "rx-source", style: gutter, onclick }, rows);
+  source.classList.toggle("rx-wrapped", block.wrap);
   const text = () => rows.map((row) => `${row.textContent}\n`).join("");
   const said = h("span", { class: "rx-muted", role: "status" });
   function copy() {
@@ -37,13 +38,14 @@ export function codeBlock(block, { act, draw, select }) {
       draw(block.pager) ?? h("span", { class: "rx-muted" }, `${lines.length} line${lines.length > 1 ? "s" : ""}`),
       h("span", { class: "rx-spacer" }),
       said,
-      iconButton("wrap", "Wrap lines", () => source.closest(".rx-pane").classList.toggle("rx-wrapped")),
+      iconButton("wrap", "Wrap lines", () => source.classList.toggle("rx-wrapped")),
       iconButton("copy", "Copy", copy),
       iconButton("save", "Download", () => (block.whole ? saveFile(file, text()) : act(block.on_fetch, file))),
     ),
   );
-  element.remember = () => ({ file, start, top: source.scrollTop, left: source.scrollLeft });
+  element.remember = () => ({ file, start, top: source.scrollTop, left: source.scrollLeft, look: source.className });
   element.placed = (before) => {
+    if (before?.file === file) source.className = before.look;
     if (before?.file === file && before.start === start) source.scrollTo(before.left, before.top);
     const top = rows[block.current - start]?.offsetTop;
     if (block.current === null || top === undefined) return;

@@ -82,7 +82,7 @@ export class GraphView {
     const inView = chosen && chosen.y > camera.top && chosen.y < camera.bottom;
     // A step's number names another kernel after a rebuild, so its ops stand in for it.
     const lasting = (card) => [card.id, ...card.rows.map((row) => row[0]), ...card.members];
-    const refs = [inView && this.look.selection, ...cards.flatMap(lasting)];
+    const refs = [camera.top < 0 && world.cards[0].id, inView && this.look.selection, ...cards.flatMap(lasting)];
     return [this.toggled, ...refs.filter((ref) => ref && !ref.startsWith("step:"))].filter(Boolean);
   }
 

@@ -76,7 +76,7 @@ class KernelTab(Tab):
         if ctx.step is not None:
             nodes = [ctx.graph.nodes[i] for i in plan.steps[ctx.step].nodes if i in ctx.graph.nodes]
             others = {n.id: f"{n.id} {n.op}" for n in nodes if n.id != ctx.selection}
-            about["step"] = f"{ctx.step} of 0–{len(plan.steps) - 1}"
+            about["step"] = f"{ctx.step}, of steps 0 to {len(plan.steps) - 1}"
             if others:
                 about["fused with" if ctx.node else "ops"] = blocks.links(others)
             twins = [i for i, s in enumerate(plan.steps) if s.kernel == kernel.name]
@@ -104,7 +104,7 @@ class KernelTab(Tab):
             return [switch, blocks.error(error)]
         if source is None:
             return [switch, blocks.waiting(f"Generating {titles[lang]}…")]
-        return [switch, self._code.render(source, lang, kernel.name)]
+        return [switch, self._code.render(source, lang, kernel.name, wrap=lang == ctx.ex.dialect)]
 
     def _choose(self, lang: str) -> None:
         self._lang = lang
