@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Event:
+    """Progress with no message means that the work is over, however it ended."""
+
     kind: Literal["edit", "options", "build", "run", "progress", "overlay"]
     message: str = ""
 
@@ -175,7 +177,10 @@ class Session:
         build = self.build()
         inputs, random = self.inputs(build.graph, given)
         self.emit("progress", "running")
-        outputs = self.builder.run(build, list(inputs.values()))
+        try:
+            outputs = self.builder.run(build, list(inputs.values()))
+        finally:
+            self.emit("progress")
         notes = ["random inputs"] if random else []
         run = Run(build.graph, build.options, inputs, outputs)
         notes += filter(None, (check(run) for check in list(self.run_checks)))

@@ -102,6 +102,8 @@ class Builder:
         except BaseException:
             _remove(folder, os.getpid())
             raise
+        finally:
+            self.progress("")
         weakref.finalize(plan, _remove, folder, os.getpid())
         return plan
 

@@ -33,7 +33,7 @@ class Kernel:
     name: str
     backend: str
     languages: tuple[str, ...]
-    native: Any = None
+    native: Any = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

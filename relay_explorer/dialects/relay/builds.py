@@ -51,20 +51,16 @@ class _Job:
     def traced(self, action: Callable[[Any, Any], Any], hollow: bool = False) -> Any:
         """Calls `action` with the module and the target, following the ops as it runs."""
 
-        def attempt(*, taps: bool) -> Any:
-            self.tracer = Tracer(
-                self.graph, shortcuts=not self.workshop.fresh, taps=taps, hollow=hollow
-            )
+        for taps in (True, False):
+            shortcuts = not self.workshop.fresh
+            self.tracer = Tracer(self.graph, shortcuts=shortcuts, taps=taps, hollow=hollow)
             self.tracer.observers.append(lambda name, _: self.workshop.progress(f"ran {name}"))
-            with options.pass_context(self.options, [self.tracer.instrument()]):
-                return action(self.tracer.module, self.options.target)
-
-        try:
-            return attempt(taps=True)
-        except Exception:
-            if not self.tracer.is_tapped:
-                raise
-        return attempt(taps=False)  # the pass may have failed on the taps alone
+            try:
+                with options.pass_context(self.options, [self.tracer.instrument()]):
+                    return action(self.tracer.module, self.options.target)
+            except Exception:
+                if not self.tracer.is_tapped:  # else the pass may have failed on the taps alone
+                    raise
 
     def by_kernel(self) -> Plan | None:
         """None if the module needs the VM."""

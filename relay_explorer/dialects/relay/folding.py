@@ -7,7 +7,7 @@ build.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ _LONGEST_RECIPE = 64
 _QNN_WITH_WEIGHTS = ("qnn.conv2d", "qnn.conv2d_transpose", "qnn.dense", "qnn.batch_matmul")
 _WITH_WEIGHTS = (
     *("nn.conv2d", "nn.contrib_conv2d_NCHWc", "nn.contrib_depthwise_conv2d_NCHWc"),
-    *("nn.dense", "nn.contrib_dense_pack"),
+    *("nn.dense", "nn.contrib_dense_pack", *_QNN_WITH_WEIGHTS),
 )
 
 _Known = dict[Expr, tuple[Recipe, np.ndarray]]
@@ -73,9 +73,17 @@ class Folder:
         if recipe is not None:
             self._replayable.difference_update(recipe.sources())
 
-    def note_consumed(self, before: Scan, after: Scan) -> None:
-        """A pass that left a constant with fewer readers has made something else out of it."""
+    def note_consumed(self, before: Scan, after: Scan, kept: Collection[Expr]) -> None:
+        """Bakes what a pass may have made something else out of. It left the `kept` alone.
+
+        That is a constant with fewer readers than before and, if a new tensor has appeared, any
+        that a rewritten op read, other than as its weight.
+        """
         old, new = _reader_counts(before), _reader_counts(after)
+        made = (e for e in after.order if e.kind == "constant" and e.identity not in old)
+        if any(_array(constant).size > 1 for constant in made):
+            for operand in _looked_at(expr for expr in before.order if expr not in kept):
+                self._bake(self._recipes.get(operand.value().identity))
         for identity, count in old.items():
             if new[identity] < count:
                 self._bake(self._recipes.get(identity))
@@ -83,7 +91,7 @@ class Folder:
 
     def note_signs(self, scan: Scan) -> None:
         """FoldScaleAxis moves a factor across a ReLU only if none of its values is negative."""
-        for expr in _looked_at(scan):
+        for expr in _looked_at(scan.order):
             for operand in expr.operands if expr.op == "multiply" else ():
                 while len(operand.value().operands) == 1:
                     operand = operand.value().operands[0]
@@ -107,7 +115,7 @@ class Folder:
             expr.kind, expr.key, expr.op, expr.operands = "constant", "relay.Constant", "", []
         if folded:
             needed = set(folded).intersection(scan.walk())
-            looked_at = _looked_at(scan) if self._may_hollow else needed
+            looked_at = _looked_at(scan.order) if self._may_hollow else needed
             for expr in needed:
                 self._make_constant(expr, scan, *known[expr], hollow=expr not in looked_at)
             scan.store(module, needed)
@@ -158,11 +166,11 @@ def _none_negative(array: np.ndarray) -> np.ndarray:
     return np.asarray(not (array < 0).any())
 
 
-def _looked_at(scan: Scan) -> set[Expr]:
+def _looked_at(exprs: Iterable[Expr]) -> set[Expr]:
     """All operands but the weights of convolutions and dense layers."""
     return {
         operand
-        for expr in scan.order
+        for expr in exprs
         for position, operand in enumerate(expr.operands)
         if position != 1 or expr.op not in _WITH_WEIGHTS
     }

@@ -155,7 +155,7 @@ class Tracer:
             if expr.kind in _TAGGED_KINDS:
                 marks[expr] = Mark(marks.get(expr, Mark()).origins, tuple(dict.fromkeys(holds)))
         self.removed.update(*(self.mark(expr).origins for expr in found.dropped))
-        self.folder.note_consumed(old, new)
+        self.folder.note_consumed(old, new, set(found.kept.values()))
         self.scan, self.marks = new, marks
         self._tag(module, found.kept, changed)
         if was_typed:

@@ -44,7 +44,7 @@ class Written:
         functions = {name[1:]: self.handles.wrap(self.addresses[name]) for name in graph.functions}
         self.module = tvm.IRModule(
             {self._globals[name]: function for name, function in {**functions, **others}.items()},
-            dict(graph.native.type_definitions.items()),
+            graph.native.type_definitions,
             graph.native.attrs,
         )
 

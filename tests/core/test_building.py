@@ -1,0 +1,159 @@
+import os
+import signal
+import threading
+import time
+
+import models
+import numpy as np
+import pytest
+import torch
+import tvm
+from oracle import assert_same_bits, assert_true_to_relay_build
+from tvm import relay
+
+import relay_explorer as rx
+
+
+def with_lowering_hook(action, **options):
+    """An explorer whose build calls `action` from inside TVM."""
+
+    @tvm.tir.transform.prim_func_pass(opt_level=0)
+    def hook(function, module, context):
+        action()
+        return function
+
+    return rx.explore(*models.mlp(), config={"tir.add_lower_pass": [(1, hook)]}, **options)
+
+
+def test_looking_builds_nothing():
+    ex = with_lowering_hook(os.abort)
+    assert len(ex.nodes) and len(ex.constants) and ex.listing.text and ex.to_graphviz()
+    assert ex.last_build is None
+
+
+@pytest.mark.parametrize("name", ["SIGSEGV", "SIGABRT"])
+def test_a_crash_names_its_signal(name):
+    ex = with_lowering_hook(lambda: os.kill(os.getpid(), getattr(signal, name)))
+    with pytest.raises(rx.BuildError, match=name):
+        ex.rebuild()
+    ex.set_options(config={})
+    assert_true_to_relay_build(ex)
+
+
+def test_division_by_zero_is_a_run_error():
+    x, y = (relay.var(name, shape=(2,), dtype="int32") for name in "xy")
+    ex = rx.explore(x / y)
+    with pytest.raises(rx.RunError, match="SIGFPE"):
+        ex.run([[1, 2], [0, 1]])
+    assert ex.run([[4, 2], [2, 1]])[0].tolist() == [2, 2]
+
+
+def test_a_failure_is_short_and_keeps_tvms_output():
+    def fail():
+        print("printed in the child")
+        raise ValueError("no good")
+
+    with pytest.raises(rx.BuildError, match="ValueError: no good") as caught:
+        with_lowering_hook(fail).rebuild()
+    assert len(str(caught.value).splitlines()) == 1
+    assert "printed in the child" in caught.value.details
+
+
+def test_time_limit():
+    with pytest.raises(rx.BuildError, match=r"stopped after 0\.5 s"):
+        with_lowering_hook(lambda: time.sleep(600), timeout=0.5).rebuild()
+
+
+def test_cancel():
+    ex = with_lowering_hook(lambda: time.sleep(600))
+    ex.subscribe(lambda event: event.message.startswith("compiling") and ex.cancel())
+    with pytest.raises(rx.BuildError, match="cancelled"):
+        ex.rebuild()
+
+
+def test_a_slow_build_does_not_pass_for_a_newer_edits(tmp_path):
+    def wait():
+        while not (tmp_path / "go").exists():
+            time.sleep(0.01)
+
+    ex = with_lowering_hook(wait)
+    started = threading.Event()
+    ex.subscribe(lambda event: started.set())
+    slow = threading.Thread(target=ex.rebuild)
+    slow.start()
+    started.wait()
+    ex.delete("%2")
+    (tmp_path / "go").touch()
+    slow.join()
+    assert ex.plan is None
+    assert "relu" not in "".join(ex.kernels.index)
+
+
+def test_inputs_of_every_kind():
+    ex = rx.explore(*models.mlp())
+    x = ex.inputs["x"]
+    with pytest.warns(UserWarning, match="random inputs"):
+        expected = ex.run()
+    for given in ({"x": x}, [x], torch.from_numpy(x), tvm.nd.array(x), [x.tolist()]):
+        assert_same_bits(ex.run(given), expected)
+    assert_same_bits(rx.explore(*models.mlp(), inputs=x).run(), expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"X": np.ones((2, 4), "float32")}, "no input 'X'.*'x'"),
+        (np.ones((4, 2), "float32"), r"must be \(2, 4\) float32, not \(4, 2\)"),
+        (np.ones((2, 4)), "not .* float64"),
+        ([1, 2], "2 inputs were given"),
+        ({}, "No value was given for 'x'"),
+    ],
+)
+def test_inputs_are_checked(given, message):
+    with pytest.raises(rx.RunError, match=message):
+        rx.explore(*models.mlp()).run(given)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_inputs_named_alike_or_like_a_weight_are_told_apart(fresh):
+    a, b, c = (relay.var(name, shape=(2,)) for name in ("x", "x", "p0"))
+    ex = rx.explore((a - b) * c + relay.const(np.float32([10, 20])))
+    assert list(ex.inputs) == ["x", "x1", "p0"]
+    ex.rebuild(fresh=fresh)
+    assert ex.run({"x": [5, 5], "x1": [1, 2], "p0": [2, 2]})[0].tolist() == [18, 26]
+
+
+def test_a_run_tells_how_far_the_outputs_moved():
+    ex = rx.explore(*models.mlp())
+    before = ex.run(ex.inputs)[0]
+    assert ex.last_run.moved is None
+    ex.set_constant(0, 2.0)
+    after = ex.run(ex.inputs)[0]
+    assert ex.last_run.moved == pytest.approx(np.abs(after - before).max())
+
+
+def test_a_module_with_no_kernel_runs():
+    ex = rx.explore(relay.nn.relu(relay.var("x", shape=(2,))))
+    ex.delete("result")
+    assert ex.run([[-1, 1]])[0].tolist() == [-1, 1]
+    assert ex.kernels.empty and ex.steps.empty and ex.placement.empty
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"disabled_pass": ["AlterOpLayout", "FoldConstant"]},
+        {"config": {"relay.FuseOps.max_depth": 2}},
+        {"config": {"relay.FuseOps.link_params": True}},
+    ],
+)
+def test_options_are_those_of_relay_build(options):
+    assert_true_to_relay_build(rx.explore(*models.mlp(), **options))
+
+
+def test_the_c_target_runs():
+    ex = rx.explore(*models.mlp(), target="c", config={"tir.disable_vectorize": True})
+    reference = rx.explore(*models.mlp())
+    np.testing.assert_allclose(ex.run(ex.inputs)[0], reference.run(ex.inputs)[0], 1e-5)
+    assert "for reading" not in ex.source("%0", "c")
+    assert "for reading" in reference.source("%0", "c")
