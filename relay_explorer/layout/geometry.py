@@ -151,9 +151,9 @@ class _Bands:
             arrivals.setdefault(target, []).append(((lanes[index] or [self.x[source]])[-1], index))
         ports = {}
         for target, incoming in arrivals.items():
-            pitch = min(36, (cards[target][0] - 20) / len(incoming))
-            for slot, (_, index) in enumerate(sorted(incoming)):
-                ports[index] = round(self.x[target] + (slot - (len(incoming) - 1) / 2) * pitch)
+            incoming.sort()
+            xs = _ports([x for x, _ in incoming], self.x[target], cards[target][0] / 2 - 10)
+            ports.update((index, x) for (_, index), x in zip(incoming, xs, strict=True))
         paths = [self.path(*edge, lanes[i], ports[i]) for i, edge in enumerate(edges)]
         placed = [
             (self.x[i] - card[0] // 2, self.card_tops[self.band[i]], self.label_y(i))
@@ -187,6 +187,15 @@ class _Bands:
                 parts.append(f"V{top}C{x} {middle + 4} {lane} {middle - 4} {lane} {bottom}")
                 x = lane
         return start_x, start_y, f"{''.join(parts)}V{end_y - 5}", port, end_y
+
+
+def _ports(arriving: list[int], centre: int, reach: float) -> list[int]:
+    """Evenly spaced along a card's top, and shifted so that one edge comes straight in."""
+    pitch = min(36, 2 * reach / len(arriving))
+    half = (len(arriving) - 1) / 2 * pitch
+    ports = [centre - half + slot * pitch for slot in range(len(arriving))]
+    shift = min((x - port for x, port in zip(arriving, ports, strict=True)), key=abs)
+    return [round(port + shift * (abs(shift) + half <= reach)) for port in ports]
 
 
 def _union(rects: list[list[int]]) -> list[int]:

@@ -102,6 +102,8 @@ def cell_text(cell: object) -> str:
         return ""
     if isinstance(cell, tuple | list):
         more = ", …" * (len(cell) > 8)
+        if len(cell) == 1 and not isinstance(cell[0], str):
+            more = ","
         items = ", ".join(map(str, cell[:8])) + more
         return items if not cell or (isinstance(cell[0], str) and cell[0] != "?") else f"({items})"
     if isinstance(cell, float | np.floating):

@@ -3,8 +3,9 @@
 import os
 
 import pytest
-from browser.lab import Lab, find_chromium, serve
 from playwright.sync_api import sync_playwright
+
+from browser.lab import Lab, find_chromium, serve
 
 
 @pytest.fixture(scope="package")

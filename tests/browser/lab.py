@@ -130,7 +130,9 @@ class Lab:
         """ "Light" or "Dark"."""
         script = "(theme) => jupyterapp.commands.execute('apputils:change-theme', {theme})"
         self.page.evaluate(script, f"JupyterLab {name}")
-        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for()
+        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for(
+            state="attached"
+        )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def clear(self):

@@ -41,7 +41,8 @@ export function decorateSegment({ cards, edges }, look) {
     }
   }
   for (const [element, source, target] of edges) {
-    element.classList.toggle("rx-upstream", upstream.has(target) && !chosen.has(source));
-    element.classList.toggle("rx-downstream", downstream.has(source) && !chosen.has(target));
+    const up = element.classList.toggle("rx-upstream", upstream.has(target) && !chosen.has(source));
+    const down = element.classList.toggle("rx-downstream", downstream.has(source) && !chosen.has(target));
+    if (upstream.size && !up && !down) element.parentNode.prepend(element); // forks share a trunk
   }
 }
