@@ -15,6 +15,7 @@ from relay_explorer.build.inputs import input_names
 from relay_explorer.errors import BuildError, ExplorerError
 from relay_explorer.explorer.base import Base
 from relay_explorer.graph import placement, tables
+from relay_explorer.graph.nodes import HOST
 from relay_explorer.graph.plan import Kernel, Options, Plan, Report
 from relay_explorer.session import Run
 
@@ -116,6 +117,9 @@ class Building(Base):
             kernels = [kernel for kernel in build.plan.kernels.values() if lang in kernel.languages]
         else:
             kernels = [placement.kernel_of(build.graph, build.plan, ref)]
+            emitted = kernels[0].languages[0]  # a partition lists its codegen's output first
+            if kernels[0].backend != HOST and lang in ("c", "device") and emitted != dialect.name:
+                lang = emitted
         if lang not in known and not (kernels and lang in kernels[0].languages):
             raise ExplorerError(f"There is no language {lang!r}. Choose from: {', '.join(known)}.")
         if not kernels or lang not in kernels[0].languages:

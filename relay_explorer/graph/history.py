@@ -53,6 +53,11 @@ class History:
         """In the order in which `redo` would repeat them."""
         return [edit.call for edit in reversed(self._undone)]
 
+    @property
+    def previous(self) -> Graph | None:
+        """The graph before the last edit."""
+        return self._done[-1].back.apply(self.graph) if self._done else None
+
     def push(self, call: Call, graph: Graph) -> None:
         forward, back = _Patch.between(self.graph, graph), _Patch.between(graph, self.graph)
         self._done.append(_Edit(call, forward, back))

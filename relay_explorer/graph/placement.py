@@ -60,5 +60,7 @@ def why_no_source(plan: Plan, kernels: list[Kernel], lang: str) -> str:
         return f"No kernel of this build has {lang} source. Another target may give it."
     kernel = kernels[0]
     offered = f"{kernel.name} has no {lang} source; it has: {', '.join(kernel.languages)}."
+    if kernel.note:
+        return f"{offered}\n{kernel.note}"
     unbuilt = kernel.backend != HOST and plan.problem is not None
     return f"{offered}\n{plan.problem}" if unbuilt else offered

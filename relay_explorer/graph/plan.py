@@ -34,6 +34,8 @@ class Kernel:
     backend: str
     languages: tuple[str, ...]
     native: Any = field(default=None, repr=False)
+    note: str = ""
+    """Why a partition has no emitted source."""
 
 
 @dataclass(frozen=True)

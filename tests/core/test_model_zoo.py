@@ -27,7 +27,8 @@ def assert_accounted_for(ex):
     assert set(heavy.status) == {"kernel"}
     for node, op in heavy.op.items():
         assert op.removeprefix("nn.") in ex.kernel_of(node).name
-    assert len({ex.plan.main_step(node, op) for node, op in heavy.op.items()}) == len(heavy)
+    if ex.plan.executor == "graph":  # the VM keeps one of several equal functions
+        assert len({ex.plan.main_step(node, op) for node, op in heavy.op.items()}) == len(heavy)
 
 
 def test_lstm():

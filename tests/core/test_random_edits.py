@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tvm
 from models import module_of
-from oracle import assert_true_to_relay_build
+from oracle import assert_true_to_relay_build, plain_build
 from test_reading import assert_named_as_printed
 from tvm import relay
 
@@ -95,16 +95,29 @@ def edit_at_random(pick, ex, mirror):
         mirror.values[constant][... if at is None else at] = value
 
 
+def builds(ex):
+    """TVM's SimplifyExpr fails on a few valid graphs, and then the explorer must fail too."""
+    try:
+        ex.rebuild()
+    except rx.BuildError:
+        with pytest.raises(tvm.TVMError, match="free variables"):
+            plain_build(ex.module, ex.params, ex.options.opt_level)
+        return False
+    return True
+
+
 def check_edits(seed):
     pick = random.Random(seed)
     module, params = random_model(pick)
     ex = rx.explore(module, params, opt_level=pick.choice([0, 1, 2, 3, 3, 3]))
     mirror = Mirror(ex)
     for _ in range(2):
-        ex.rebuild()  # so that the next build starts from this one
+        builds(ex)  # so that the next build starts from this one
         for _ in range(pick.randint(1, 2)):
             edit_at_random(pick, ex, mirror)
         assert_named_as_printed(ex)
+        if not builds(ex):
+            continue
         for found, expected in zip(ex.run(ex.inputs), mirror.run(), strict=True):
             np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
         assert_true_to_relay_build(ex)

@@ -22,6 +22,8 @@ _FAITHFUL = {
     "InlineGlobals",
     "LambdaLift",
 }
+# These keep one of several equal expressions, or functions.
+_MERGING = ("EliminateCommonSubexpr", "LambdaLift")
 _LEAVES = ("var", "constant", "global")
 _LOOKAHEAD = 4
 
@@ -81,19 +83,28 @@ class Alignment:
         while pairs:
             a, b, exact = pairs.pop()
             a, b = a.value(), b.value()
+            if a.kind == "function" and self._name == "LambdaLift":
+                b = self._lifted(b)
             if a in self._survivors or a in self._settled or (a, b, exact) in seen:
                 continue
             seen.add((a, b, exact))
             if exact:
                 self.values[b].add(a)
-            merging = self._name == "EliminateCommonSubexpr"
-            if _same_op(a, b) and (merging or self._is_new(b)):
+            if _same_op(a, b) and (self._name in _MERGING or self._is_new(b)):
                 self._matched[a].add(b)
                 self.sources[b].add(a)
                 pairs += _operand_pairs(a, b, self._name in _FAITHFUL or a.kind == "function")
             elif self._is_new(b) and b.kind != "var":
                 self._homes[a].add(b)
                 pairs += [(above, b, False) for above in self._same_above(a, b)]
+
+    def _lifted(self, b: Expr) -> Expr:
+        """The function that a local one became: a global, or what one makes of its free variables."""
+        if b.kind == "global":
+            return self._new.functions.get(b.op, b)
+        if b.head is not None and b.head.op in self._new.functions:
+            return self._new.functions[b.head.op].operands[-1].value()
+        return b
 
     def _same_above(self, a: Expr, b: Expr) -> list[Expr]:
         """Where `a` was folded into the op above it, `b` is that op."""

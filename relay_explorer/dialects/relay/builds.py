@@ -128,6 +128,8 @@ class _Job:
         try:
             library = externals.build_apart(fused, calls, self.options)
             self.parts.add_module(library)
+        except BuildError as failure:
+            return None, failure
         except Exception as failure:
             backends = ", ".join(sorted({call.backend for call in calls}))
             message = f"The codegen for {backends} failed: {tvm_reason(failure)}"

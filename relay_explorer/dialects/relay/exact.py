@@ -77,7 +77,7 @@ def _is_simplified(op: str, operands: list[np.ndarray]) -> bool:
 
 
 def _negative(array: np.ndarray) -> np.ndarray:
-    return array * array.dtype.type(-1)
+    return array.dtype.type(0) - array  # as TVM does it, so that 0.0 stays 0.0
 
 
 def _cast(array: np.ndarray, dtype: str) -> np.ndarray:

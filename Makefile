@@ -1,0 +1,56 @@
+# `make lab` opens the tour, and `make test` checks everything. Each makes its own environment.
+PYTHON ?= python3
+TVM ?= relay
+
+# Both TVMs install as `tvm`, so each has an environment of its own.
+VENV_relay := .venv
+VENV_relax := .venv-relax
+EXTRAS_relay := relay,torch,onnx,tflite,dev
+EXTRAS_relax := relax,torch,onnx,dev
+NOTEBOOK_relay := notebooks/01-tour.ipynb
+NOTEBOOK_relax := notebooks/08-relax.ipynb
+
+RELAY := $(VENV_relay)/bin
+RELAX := $(VENV_relax)/bin
+export TOPHUB_LOCATION ?= NONE
+
+.PHONY: lab test lint test-slow bench pins
+
+lab: $(VENV_$(TVM))/.lab
+	$(VENV_$(TVM))/bin/jupyter lab --ip=127.0.0.1 $(LAB_FLAGS) $(NOTEBOOK_$(TVM))
+
+test: lint $(VENV_relax)/.all
+	$(RELAY)/pytest -n 2 --dist loadfile --ignore tests/relax
+	$(RELAX)/pytest -n 2 --dist loadfile tests/contract tests/relax
+
+lint: $(VENV_relay)/.all
+	$(RELAY)/ruff check .
+	$(RELAY)/ruff format --check .
+	$(RELAY)/mypy
+	$(RELAY)/lint-imports
+
+test-slow: $(VENV_relay)/.all
+	$(RELAY)/pytest -n 2 -m slow --ignore tests/relax
+
+bench: $(VENV_relay)/.all $(VENV_relax)/.all
+	$(RELAY)/python tests/benchmarks/bench_builds.py
+	$(RELAY)/python tests/benchmarks/bench_graphs.py
+	$(RELAX)/python tests/benchmarks/bench_relax.py
+
+# After upgrading packages in both environments, this records their versions.
+pins:
+	{ $(RELAY)/pip freeze --exclude-editable; $(RELAX)/pip freeze --exclude-editable; } \
+		| sed 's/+cpu$$//' | sort -fu > pins.txt
+
+# The tour needs neither torch nor the test tools, so `make lab` does not wait for them.
+define environment
+$(VENV_$(1))/.lab: pyproject.toml pins.txt
+	$(PYTHON) -m venv $(VENV_$(1))
+	$(VENV_$(1))/bin/pip install --quiet --constraint pins.txt --editable ".[$(1)]"
+	touch $$@
+
+$(VENV_$(1))/.all: $(VENV_$(1))/.lab
+	$(VENV_$(1))/bin/pip install --quiet --constraint pins.txt --editable ".[$(EXTRAS_$(1))]"
+	touch $$@
+endef
+$(foreach tvm,relay relax,$(eval $(call environment,$(tvm))))

@@ -1,0 +1,131 @@
+"""Rebuild times, as ratios to plain `relay.build` and one run in the same process.
+
+Usage: bench_builds.py [MODEL ...]
+"""
+
+import os
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+os.environ["TOPHUB_LOCATION"] = "NONE"
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import numpy as np
+import psutil
+import tvm
+from oracle import assert_same_bits, kernel_order, plain_build, plain_run
+from tvm import relay
+from tvm.relay import testing
+
+import relay_explorer as rx
+
+
+def encoder(layers=6, tokens=128, width=512, heads=8):
+    """The encoder of "Attention Is All You Need", at its base size."""
+
+    def dense(x, name, units):
+        product = relay.nn.dense(x, relay.var(f"{name}_weight"), units=units)
+        return relay.nn.bias_add(product, relay.var(f"{name}_bias"))
+
+    def norm(x, name):
+        return relay.nn.layer_norm(x, relay.var(f"{name}_gamma"), relay.var(f"{name}_beta"))
+
+    def by_head(x, axes):
+        return relay.transpose(relay.reshape(x, (tokens, heads, -1)), axes)
+
+    x = relay.var("data", shape=(tokens, width))
+    for i in range(layers):
+        query, key, value = (dense(x, f"{part}{i}", width) for part in ("query", "key", "value"))
+        scores = relay.nn.batch_matmul(by_head(query, (1, 0, 2)), by_head(key, (1, 0, 2)))
+        attention = relay.nn.softmax(scores * relay.const((heads / width) ** 0.5))
+        mixed = relay.nn.batch_matmul(attention, by_head(value, (1, 2, 0)))
+        mixed = relay.reshape(relay.transpose(mixed, (1, 0, 2)), (tokens, width))
+        x = norm(x + dense(mixed, f"out{i}", width), f"attended{i}")
+        hidden = relay.nn.relu(dense(x, f"up{i}", 4 * width))
+        x = norm(x + dense(hidden, f"down{i}", width), f"fed{i}")
+    return testing.create_workload(relay.Function(relay.analysis.free_vars(x), x))
+
+
+MODELS = {
+    "ResNet-50": lambda: testing.resnet.get_workload(num_layers=50),
+    "ResNet-18": lambda: testing.resnet.get_workload(num_layers=18),
+    "MobileNet": testing.mobilenet.get_workload,
+    "encoder": encoder,
+}
+
+
+def timed(action):
+    started = time.perf_counter()
+    result = action()
+    return time.perf_counter() - started, result
+
+
+def measure(module, params):
+    """Seconds for each action, up to its outputs and its op-to-kernel map."""
+    ex = rx.explore(module, params)
+    inputs = ex.inputs
+    relus = ex.nodes.index[ex.nodes.op == "nn.relu"]
+    weights = [name for name in params if name.endswith("weight")]
+
+    def through(action):
+        def act():
+            action()
+            return ex.run(inputs), ex.placement
+
+        return timed(act)[0]
+
+    seconds = {
+        "first build": through(lambda: None),
+        "delete an op": through(lambda: ex.delete(relus[len(relus) // 2])),
+        "edit a weight": through(lambda: ex.set_constant(weights[len(weights) // 2], 0.5, at=0)),
+        "undo": through(ex.undo),
+        "redo": through(ex.redo),
+    }
+    edited, edited_params = ex.module, ex.params
+
+    def plain():
+        factory = plain_build(edited, edited_params)
+        return factory, plain_run(factory, inputs)
+
+    baseline, (factory, outputs) = timed(plain)
+    assert_same_bits(ex.run(inputs), outputs)
+    assert list(ex.steps.kernel) == kernel_order(factory)
+    return baseline, seconds
+
+
+def memory(layers=25, width=2048):
+    """Resident memory that opening 400 MB of weights adds, and then 100 edits of one cell."""
+    x = relay.var("data", shape=(1, width))
+    for _ in range(layers):
+        x = relay.nn.relu(relay.nn.dense(x, relay.const(np.ones((width, width), "float32"))))
+    module = tvm.IRModule.from_expr(x)
+    process = psutil.Process()
+    start = process.memory_info().rss
+    ex = rx.explore(module)
+    assert len(ex.constants) == layers
+    opened = process.memory_info().rss
+    for index in range(100):
+        ex.set_constant(index % layers, 2.0, at=(index, 0))
+    print(
+        f"{layers * width * width * 4 >> 20} MB of weights: opening and the constants table add "
+        f"{(opened - start) / 2**20:.1f} MB, 100 edits {(process.memory_info().rss - opened) / 2**20:.1f} MB"
+    )
+
+
+def main(names):
+    warnings.simplefilter("ignore")
+    tvm.autotvm.GLOBAL_SCOPE.silent = True
+    memory()
+    for name in names or MODELS:
+        with tempfile.TemporaryDirectory() as os.environ["RELAY_EXPLORER_CACHE"]:
+            baseline, seconds = measure(*MODELS[name]())
+        print(f"{name}: relay.build and one run take {baseline:.1f} s")
+        for action, taken in seconds.items():
+            print(f"  {action:<14}{taken:6.2f} s {baseline / taken:7.1f}×", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
