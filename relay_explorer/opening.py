@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from relay_explorer import dialects
@@ -23,6 +24,8 @@ def explore(
     config: Mapping[str, Any] | None = None,
     disabled_pass: Iterable[str] = (),
     timeout: float | None = 600,
+    remote: Any = None,
+    trust: bool = False,
 ) -> Explorer:
     """Opens a module, function or expression. Returns at once, and builds only when asked.
 
@@ -40,6 +43,8 @@ def explore(
         explorer.set_options(
             target=target, opt_level=opt_level, config=config, disabled_pass=disabled_pass
         )
+        if remote is not None:
+            session.set_options(replace(session.options, remote=dialect.remote_device(remote)))
     except ExplorerError as problem:
         raise LoadError(str(problem), problem.details) from None
     if inputs is not None:
