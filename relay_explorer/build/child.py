@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -184,6 +185,7 @@ def _serve(
     try:
         if not nested:
             os.setsid()
+        gc.freeze()  # collecting the notebook's objects would copy their pages, for nothing
         faulthandler.disable()
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)

@@ -109,10 +109,10 @@ def memory(layers=25, width=2048):
     opened = process.memory_info().rss
     for index in range(100):
         ex.set_constant(index % layers, 2.0, at=(index, 0))
-    print(
-        f"{layers * width * width * 4 >> 20} MB of weights: opening and the constants table add "
-        f"{(opened - start) / 2**20:.1f} MB, 100 edits {(process.memory_info().rss - opened) / 2**20:.1f} MB"
-    )
+    edited = process.memory_info().rss
+    print(f"{layers * width * width * 4 >> 20} MB of weights")
+    print(f"  opening and the constants table add {(opened - start) / 2**20:.1f} MB")
+    print(f"  100 edits add {(edited - opened) / 2**20:.1f} MB")
 
 
 def main(names):

@@ -99,7 +99,7 @@ class Alignment:
                 pairs += [(above, b, False) for above in self._same_above(a, b)]
 
     def _lifted(self, b: Expr) -> Expr:
-        """The function that a local one became: a global, or what one makes of its free variables."""
+        """What a local function became: a global, or the closure that a global returns."""
         if b.kind == "global":
             return self._new.functions.get(b.op, b)
         if b.head is not None and b.head.op in self._new.functions:

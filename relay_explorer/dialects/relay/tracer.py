@@ -30,6 +30,9 @@ class Mark:
     holds: tuple[Held, ...] = ()
 
 
+_UNMARKED = Mark()
+
+
 class Tracer:
     """Build `module` under a PassContext that has `instrument()`.
 
@@ -106,7 +109,7 @@ class Tracer:
         return self._taps is not None
 
     def mark(self, expr: Expr) -> Mark:
-        return self.marks.get(expr, Mark())
+        return self.marks.get(expr, _UNMARKED)
 
     def _is_needed(self, name: str, module: Any) -> bool:
         if name == "InferType":
