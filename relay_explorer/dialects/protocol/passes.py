@@ -2,8 +2,105 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options
+from relay_explorer.graph.recipes import Recipe
+from relay_explorer.graph.tensors import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """A module on its way out of a child, without its weights. Only `unpack` looks inside.
+
+    Both maps are by any key of the dialect's choice. A constant that no pass touched is
+    `Recipe(source=id)`; use one Recipe object for one value, and it travels and is kept once.
+    `origins` are the ids, in the graph that went in, that an expression helps to compute.
+    """
+
+    module: bytes
+    values: Mapping[Any, Recipe]
+    origins: Mapping[Any, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Applied:
+    """`type_error` is TVM's reason if the module is ill-typed. `same_structure` says that at most
+    the values of constants changed. `stock_name` is one of `pass_names` that does the same."""
+
+    parcel: Parcel
+    type_error: str = ""
+    same_structure: bool = False
+    stock_name: str = ""
+
+
+@dataclass(frozen=True)
+class PassRun:
+    """`parcel` is None if the pass changed nothing. `optional` says that `disabled_pass` can
+    switch it off, and `note` how its time differs from that in a plain build."""
+
+    name: str
+    seconds: float
+    parcel: Parcel | None
+    optional: bool = True
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`start` is the module that the first pass got. `problem` is why the passes ended early."""
+
+    start: Parcel
+    runs: Sequence[PassRun]
+    problem: ExplorerError | None = None
+
+
+@dataclass(frozen=True)
+class PluginKit:
+    """How to compile against this TVM. `library` is what to link with, and `flags` the rest.
+
+    `include_dirs` may lack all but the runtime's headers; `headers_advice` says how to get more.
+    """
+
+    version: str
+    library: Path
+    include_dirs: tuple[Path, ...]
+    flags: tuple[str, ...]
+    headers_advice: str
 
 
 class Passes(Protocol):
-    pass
+    def watch_passes(
+        self, graph: Graph, options: Options, exact: bool, progress: Callable[[str], None]
+    ) -> Recording:
+        """Child. The build's graph passes, in order. `exact` forbids the build's shortcuts."""
+
+    def run_passes(self, graph: Graph, passes: Sequence[Any], options: Options) -> Applied:
+        """Child. Each is one of `pass_names`, or anything that `ex.apply` takes.
+
+        They get the module that `write` gives, so params stay parameters.
+        """
+
+    def unpack(
+        self, parcel: Parcel, tensor: Callable[[Recipe], Tensor]
+    ) -> tuple[Graph, dict[str, tuple[str, ...]]]:
+        """The graph as `read` gives it with no params, and by id the origins that are known."""
+
+    def pass_names(self) -> list[str]:
+        """TVM's own passes that need no argument."""
+
+    def is_pass(self, candidate: object) -> bool:
+        """Whether it is a pass, mutator, visitor or pattern callback, or a class of them."""
+
+    def plugin_kit(self) -> PluginKit: ...
+
+    def load_plugin(self, path: Path) -> Mapping[str, Callable[..., Any]]:
+        """Child. Loads a library with every symbol resolved; gives the globals that it registered.
+
+        Raises OSError with the loader's own message.
+        """
