@@ -186,6 +186,7 @@ def _serve(
         if not nested:
             os.setsid()
         gc.freeze()  # collecting the notebook's objects would copy their pages, for nothing
+        gc.enable()
         faulthandler.disable()
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)

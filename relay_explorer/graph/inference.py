@@ -42,7 +42,8 @@ def infer(
     walk = _Walk(graph, old, infer_op)
     walk.run()
     nodes = walk.nodes
-    if not all(map(_is_plain, nodes.values())):
+    alike = {(id(node.type), node.kind, node.error): node for node in nodes.values()}
+    if not all(map(_is_plain, alike.values())):
         # Only TVM's solver knows `?` sizes, closures, and operands typed by their consumer.
         try:
             types = infer_all(replace(graph, nodes=nodes))

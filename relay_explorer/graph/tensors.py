@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -57,6 +57,11 @@ def statistics(array: np.ndarray) -> Statistics:
     return Statistics(low, high, mean, math.sqrt(spread / count), zeros, array.size - count)
 
 
+@lru_cache(maxsize=4096)
+def _type_of(shape: tuple[int, ...], dtype: np.dtype) -> TensorType:
+    return TensorType(shape, dtype.name)  # NumPy works the name out anew each time
+
+
 class Tensor:
     """A constant's value. Two tensors are the same value only if they are the same object.
 
@@ -71,7 +76,7 @@ class Tensor:
         self._change: Callable[[np.ndarray], None] | None = None
         self.native = native
         self.placeholder = placeholder
-        self.type = TensorType(array.shape, array.dtype.name)
+        self.type = _type_of(array.shape, array.dtype)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -48,7 +48,8 @@ Type = TensorType | TupleType | OpaqueType
 
 def leaf_types(type_: Type | None) -> list[Type | None]:
     """The type's fields with nested tuples flattened, or the type itself."""
-    leaves, pending = [], [type_]
+    leaves: list[Type | None] = []
+    pending = [type_]
     while pending:
         current = pending.pop()
         if isinstance(current, TupleType):

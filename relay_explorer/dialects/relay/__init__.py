@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 from tvm import relay
 
+from relay_explorer.dialects.native import without_collection
 from relay_explorer.dialects.relay import (
     arrays,
     attrs,
@@ -56,9 +57,10 @@ class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
         return isinstance(source, tvm.IRModule | relay.Expr | relay.TupleWrapper)
 
     def read(self, source: Any, params: Mapping[str, Any]) -> Graph:
-        return reader.read(
-            source.astuple() if isinstance(source, relay.TupleWrapper) else source, params
-        )
+        with without_collection():
+            return reader.read(
+                source.astuple() if isinstance(source, relay.TupleWrapper) else source, params
+            )
 
     def params(self, graph: Graph) -> dict[str, Any]:
         found = (node for node in graph.constants if node.kind == "param")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,18 +24,25 @@ _DTYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 def view(tensor: int, owner: Any) -> np.ndarray:
     """The memory of the DLTensor at this address, which `owner` keeps alive."""
     header = TVMArray.from_address(tensor)
-    code, bits = header.dtype.type_code, header.dtype.bits
-    name = "bool" if (code, bits) == (1, 1) else f"{_DTYPE_NAMES.get(code)}{bits}"
-    if header.dtype.lanes != 1 or code not in _DTYPE_NAMES or 1 < bits < 8:
-        raise LoadError(f"A constant is {header.dtype}, which NumPy cannot hold.")
-    array = np.empty(header.shape[: header.ndim], numpy_dtype(name))
-    if array.size and header.device.device_type == _CPU:
-        memory: Any = (ctypes.c_char * array.nbytes).from_address(header.data + header.byte_offset)
+    kind = header.dtype
+    dtype, shape = _dtype(kind.type_code, kind.bits, kind.lanes), header.shape[: header.ndim]
+    size = math.prod(shape) * dtype.itemsize
+    if size and header.device.device_type == _CPU:
+        memory: Any = (ctypes.c_char * size).from_address(header.data + header.byte_offset)
         memory.owner = owner
-        return np.frombuffer(memory, array.dtype).reshape(array.shape)
-    if array.size:
+        return np.ndarray(shape, dtype, memory)
+    array = np.empty(shape, dtype)
+    if size:
         _copy(_LIB.TVMArrayCopyToBytes, tensor, array)
     return array
+
+
+@cache
+def _dtype(code: int, bits: int, lanes: int) -> np.dtype:
+    name = f"{_DTYPE_NAMES.get(code, 'custom')}{bits}"
+    if lanes != 1 or code not in _DTYPE_NAMES or 1 < bits < 8:
+        raise LoadError(f"A constant is {name}x{lanes}, which NumPy cannot hold.")
+    return numpy_dtype("bool" if name == "uint1" else name)
 
 
 def _copy(function: Any, tensor: int, array: np.ndarray) -> None:

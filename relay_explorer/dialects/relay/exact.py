@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,10 +49,9 @@ def fold_for(
         return Fold(_concatenate, (plain(attrs().axis),))
     if op == "layout_transform":
         layouts = str(attrs().src_layout), str(attrs().dst_layout)
-        unpadded = first.size == np.prod(result.shape) and sorted(_primal(layouts[0])) == sorted(
-            _primal(layouts[1])
-        )
-        return Fold(convert_layout, layouts) if unpadded else None
+        same_axes = sorted(_primal(layouts[0])) == sorted(_primal(layouts[1]))
+        unpadded = first.size == math.prod(map(int, result.shape))
+        return Fold(convert_layout, layouts) if same_axes and unpadded else None
     if not (is_integer or dtype in _FLOATS):
         return None
     if op == "cast":

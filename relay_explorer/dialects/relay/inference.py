@@ -42,10 +42,11 @@ class OpTypes:
     """Asks TVM once for each distinct op, attributes and operand types."""
 
     def __init__(self) -> None:
+        self._handles = Handles()
         self._known: dict[tuple[Any, ...], Type] = {}
 
     def infer(self, node: Node, operands: list[Node]) -> Type:
-        handles = Handles()
+        handles = self._handles
         attrs = handles.get(node.native.address, "attrs")
         key = (node.op, attrs and handles.structural_hash(attrs), *(o.type for o in operands))
         if key not in self._known:

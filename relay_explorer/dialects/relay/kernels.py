@@ -43,7 +43,13 @@ class Compiled:
     machine_code: bytes
 
     def to_bytes(self) -> bytes:
-        parts = self.name, self.symbol, self.code.relay, self.code.tir, self.machine_code
+        parts = (
+            self.name.encode(),
+            self.symbol.encode(),
+            self.code.relay,
+            self.code.tir,
+            self.machine_code,
+        )
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
             for index, part in enumerate(parts):
                 archive.writestr(str(index), part)

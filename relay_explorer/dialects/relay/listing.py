@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import tvm
 from tvm import relay
 
 from relay_explorer.dialects.native import on_deep_stack
@@ -23,7 +24,10 @@ def typed_module(graph: Graph) -> Any:
     module = Written(graph).module
     if graph.errors or any(node.type is None for node in graph.constants):
         return module
-    return on_deep_stack(lambda: relay.transform.InferType()(module))
+    try:
+        return on_deep_stack(lambda: relay.transform.InferType()(module))
+    except tvm.TVMError:  # a fault of the whole, such as a free variable, which a build reports
+        return Written(graph).module
 
 
 def listing(graph: Graph) -> Listing:

@@ -25,7 +25,7 @@ def targets(options: Options) -> list[Any]:
     return list(tvm.target.Target.canon_multi_target_and_host(options.target))
 
 
-def pass_context(options: Options, instruments: Sequence[Any] = (), **config: Any) -> Any:
+def pass_context(options: Options, instruments: Sequence[Any] = (), /, **config: Any) -> Any:
     return tvm.transform.PassContext(
         opt_level=options.opt_level,
         disabled_pass=list(options.disabled_pass),
