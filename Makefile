@@ -21,7 +21,7 @@ lab: $(VENV_$(TVM))/.lab
 
 test: lint $(VENV_relax)/.all
 	$(RELAY)/pytest -n 2 --dist loadfile --ignore tests/relax
-	$(RELAX)/pytest -n 2 --dist loadfile tests/contract tests/relax
+	$(RELAX)/pytest -n 2 --dist loadfile tests/contract tests/relax tests/test_docs.py tests/test_notebooks.py
 
 lint: $(VENV_relay)/.all
 	$(RELAY)/ruff check .

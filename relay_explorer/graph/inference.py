@@ -43,7 +43,8 @@ def infer(
     walk.run()
     nodes = walk.nodes
     alike = {(id(node.type), node.kind, node.error): node for node in nodes.values()}
-    if not all(map(_is_plain, alike.values())):
+    awaits_value = any(n.kind == "constant" and n.type is None for n in alike.values())
+    if not all(map(_is_plain, alike.values())) and not awaits_value:
         # Only TVM's solver knows `?` sizes, closures, and operands typed by their consumer.
         try:
             types = infer_all(replace(graph, nodes=nodes))
