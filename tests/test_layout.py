@@ -11,7 +11,7 @@ import relay_explorer as rx
 from relay_explorer.graph.nodes import MAIN, Graph, Node
 from relay_explorer.layout.dot import to_digraph
 from relay_explorer.layout.scene import LayoutCache, Scene, View
-from relay_explorer.layout.segments import ENTRY, MAX_SEGMENT
+from relay_explorer.layout.segments import ENTRY, MAX_RANKS, MAX_SEGMENT
 from relay_explorer.layout.svg import to_svg
 
 ODD = 'a"b\\N</svg><b>&lt;{x}'
@@ -63,6 +63,17 @@ def test_cards_do_not_overlap_and_edges_run_down_to_their_cards(seed, boxes):
             assert rects[target][0] < edge[3] < rects[target][2] and edge[4] == rects[target][1]
         edges += len(outline.edges)
     assert edges == sum(len(card.reads) for card in scene.diagram.cards.values())
+
+
+@pytest.mark.parametrize("operands", [[0, 1], [1, 0]])
+@pytest.mark.parametrize("boxes", ["none", "layers"])
+def test_the_first_operand_comes_from_the_left(operands, boxes):
+    graph = graph_of([[-1], [-1], operands], ["a.x", "b.x", "b.y"])
+    scene = Scene(graph, view=View(boxes=boxes))
+    segment = max(scene.segments, key=lambda one: len(one.cards))
+    places = zip(segment.cards, scene.cache.get(segment.outline).cards, strict=True)
+    left = {card.id: place[0] for card, place in places}
+    assert left[f"%{operands[0]}"] < left[f"%{operands[1]}"]
 
 
 def test_every_construct_is_drawn_with_its_operand_order():
@@ -120,6 +131,13 @@ def test_a_deep_model_needs_only_a_few_layouts(mask):
 def test_a_model_with_no_cut_point_is_still_cut():
     scene = Scene(graph_of([[max(i - 2, -1), max(i - 3, -1), i - 1] for i in range(2000)]))
     assert max(sum(c.form != "stub" for c in s.cards) for s in scene.segments) <= MAX_SEGMENT
+
+
+def test_a_densely_connected_block_keeps_only_its_short_edges():
+    scene = Scene(graph_of([list(range(-1, i)) for i in range(40)]))
+    segment = max(scene.segments, key=lambda one: len(one.cards))
+    drawn = [s for s, _ in segment.outline.edges if s == ENTRY or segment.cards[s].form != "stub"]
+    assert 39 <= len(drawn) < MAX_RANKS < 40 * 39 / 2
 
 
 def test_an_edit_lays_out_only_what_changed():

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import time
+from types import SimpleNamespace
 
 import ml_dtypes
 import models
@@ -15,6 +16,7 @@ from tvm import relay
 import relay_explorer as rx
 from relay_explorer.ui import assets
 from relay_explorer.ui.context import Shown
+from relay_explorer.ui.paint import painting
 from relay_explorer.ui.screen import Screen, encoded
 from relay_explorer.ui.table import Table
 from relay_explorer.ui.tensor import TensorView
@@ -117,6 +119,15 @@ def test_a_late_click_does_not_act_on_the_next_selection():
     viewer.send("select", value="%3")
     viewer.act("Extract to here")
     assert list(ex.inputs) and [n.id for n in ex.graph.inputs] == ["%2"]
+
+
+def test_an_overlay_colours_by_size_and_survives_nan():
+    values = {"%0": 1e-9, "%1": 1e-4, "%2": 10.0, "%3": float("nan")}
+    overlay = SimpleNamespace(values=values, flags={"%3": "first NaN"}, unit="s")
+    graph = rx.explore(*models.mlp()).graph
+    paint = json.loads(encoded(painting("error", graph, None, {"error": overlay})))
+    assert paint["colours"] == {"%0": 0, "%1": 3, "%2": 6, "%3": 6}
+    assert paint["labels"]["%2"] == "10 s" and paint["flags"] == {"%3": "first NaN"}
 
 
 def test_another_graph_is_shown_until_an_edit():

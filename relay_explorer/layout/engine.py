@@ -33,16 +33,36 @@ def place(outline: Outline) -> Placement:
     if links == {(i, i + 1) for i in range(count - 1)}:
         return Placement({i: (0.0, float(i)) for i in range(ENTRY, count)}, {})
     try:
-        return _run(_dot(outline, clusters=True))
+        placement = _run(_dot(outline, clusters=True))
     except (OSError, ValueError):  # dot gives up on some nestings of clusters
-        return _run(_dot(outline, clusters=False))
+        placement = _run(_dot(outline, clusters=False))
+    return _mirrored(placement) if _reads_backwards(outline, placement) else placement
+
+
+def _reads_backwards(outline: Outline, placement: Placement) -> bool:
+    """Earlier operands should come from the left. dot picks either side, and boxes can flip it."""
+    previous: dict[int, float] = {}
+    votes = 0
+    for source, target in outline.edges:
+        points = placement.corners.get((source, target)) or [placement.centres[target]]
+        x = sum(point[0] for point in points) / len(points)
+        before, previous[target] = previous.get(target, x), x
+        votes += (x < before) - (x > before)
+    return votes > 0
+
+
+def _mirrored(placement: Placement) -> Placement:
+    return Placement(
+        {card: (-x, y) for card, (x, y) in placement.centres.items()},
+        {edge: [(-x, y) for x, y in points] for edge, points in placement.corners.items()},
+    )
 
 
 def _dot(outline: Outline, *, clusters: bool) -> str:
     """Only numbers go in, so no name can be taken for DOT."""
     lines = [
         "digraph { newrank=true; splines=polyline; nodesep=0.36; ranksep=0.5;",
-        "nslimit=8; nslimit1=8; mclimit=0.5;" if len(outline.cards) > 60 else "",
+        "nslimit=8; nslimit1=8; mclimit=0.5;" if len(outline.edges) > 60 else "",
         'node [shape=box, fixedsize=true, label="", height=0.4]; edge [dir=none];',
     ]
     inside: dict[int, list[str]] = {}

@@ -149,7 +149,7 @@ class _Bands:
         arrivals: dict[int, list[tuple[int, int]]] = {}
         for index, (source, target) in enumerate(edges):
             arrivals.setdefault(target, []).append(((lanes[index] or [self.x[source]])[-1], index))
-        ports = {}
+        ports: dict[int, int] = {}
         for target, incoming in arrivals.items():
             incoming.sort()
             xs = _ports([x for x, _ in incoming], self.x[target], cards[target][0] / 2 - 10)

@@ -75,7 +75,7 @@ class _Drawing:
 
     def resolve(self, node_id: str) -> str:
         """Looks through lets and inlined calls. Shortens the path, as lets come in long chains."""
-        passed = []
+        passed: list[str] = []
         while node_id in self.alias and len(passed) <= len(self.alias):
             passed.append(node_id)
             node_id = self.alias[node_id]

@@ -16,6 +16,8 @@ from relay_explorer.layout.cards import Card, Diagram, clipped
 LONG_EDGE = 100
 """An edge that passes more cards than this is drawn as a labelled stub."""
 MAX_SEGMENT = 160
+MAX_RANKS = 400
+"""The most ranks that a segment's edges may span in all, which is what Graphviz's time follows."""
 SMALL_BOX = 60
 MAX_STUBS = 6
 ENTRY = -1
@@ -55,6 +57,8 @@ def split(diagram: Diagram) -> list[Segment]:
     for start, end in zip([0, *ends], ends, strict=False):
         drawn: list[Card] = []
         edges: list[tuple[str, str, str]] = []
+        if end - start > 8:
+            far |= _excess(cards[start:end], cards[start - 1].id if start else "", far)
         for card in cards[start:end]:
             stubs: dict[str, list[str]] = {}
             for source, label in card.reads:
@@ -146,8 +150,27 @@ def _cuts(
     return ends
 
 
+def _excess(cards: list[Card], entry: str, far: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """The longest edges of a densely connected segment, which must become stubs too."""
+    ranks = {entry: 0}
+    loose: set[str] = set()
+    spans: dict[tuple[str, str], int] = {}
+    for card in cards:
+        sources = [s for s, _ in card.reads if s in ranks and (s, card.id) not in far]
+        if not sources:
+            loose.add(card.id)
+        ranks[card.id] = 1 + max((ranks[source] for source in sources), default=0)
+        for source in loose.intersection(sources):  # an input sits just above its first reader
+            loose.remove(source)
+            ranks[source] = ranks[card.id] - 1
+        spans.update({(source, card.id): ranks[card.id] - ranks[source] for source in sources})
+    edges = sorted(spans, key=spans.__getitem__)
+    totals = accumulate(spans[edge] for edge in edges)
+    return {edge for edge, total in zip(edges, totals, strict=True) if total > MAX_RANKS}
+
+
 def _stubs(card: Card, sources: dict[str, list[str]], diagram: Diagram) -> list[tuple[Card, str]]:
-    stubs = []
+    stubs: list[tuple[Card, str]] = []
     for number, (source, labels) in enumerate(sources.items()):
         origin = diagram.cards[source]
         name = source if source == origin.pick else origin.title
@@ -168,7 +191,7 @@ def _segment(
 ) -> Segment:
     local = {card.id: index for index, card in enumerate(cards)}
     numbers: dict[str, int] = {}
-    boxes = []
+    boxes: list[tuple[int, bool]] = []
     for card in cards:
         parent = -1
         for box in chains[card.box]:

@@ -83,7 +83,7 @@ def _segment(segment: Segment, geometry: Geometry, tail: int) -> str:
         start = f"M{x} {-tail if source == ENTRY else y}"
         parts.append(f'<path d="{start}{path}" fill="none" stroke="{_WIRE}" stroke-width="1.2"/>')
         parts.append(f'<path d="M{end_x} {end_y}l-3.2-6h6.4z" fill="{_WIRE}"/>')
-        parts.append(_text(end_x + 5, end_y - 1, label, _SOFT, 9.5))
+        parts.append(_text(end_x + 5, end_y - 6, label, _SOFT, 9.5))
     cards = zip(segment.cards, segment.outline.cards, geometry.cards, strict=True)
     for card, (width, height, _), (x, y, below) in cards:
         parts.append(_text(x + width / 2 + 6, below, card.shape, _SOFT, 9.5))

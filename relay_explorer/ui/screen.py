@@ -127,13 +127,14 @@ class Screen:
 
     def _on_event(self, event: Any) -> None:
         if event.kind == "progress":
-            self.toolbar.hear(event.message)
+            self.toolbar.progress = event.message
             self._drawing.add(self._draw_bar)
             return
+        self.toolbar.progress = ""
         if event.kind == "overlay":
             self.stage.colour = event.message
         elif event.kind in ("build", "run"):
-            self.toolbar.progress = self.toolbar.remark = ""
+            self.toolbar.remark = ""
             self.toolbar.note_build()
         elif event.kind in ("edit", "options"):
             self.shown = self.toolbar.problem = None
@@ -152,6 +153,8 @@ class Screen:
             self.stage.request(value)
         elif kind == "cancel":
             self.ex.cancel()
+            self.toolbar.progress = ""
+            self.refresh()
         elif kind == "chunk":  # of a file: the server refuses one large message
             self._upload = [*self._upload[: int(value)], bytes(buffers[0])]
         elif kind == "act":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from relay_explorer.ui.screen import Screen
 
 BUILDING, RUNNING = "Building", "Running"
-_QUIET_SECONDS = 4
 
 
 class Toolbar:
@@ -27,22 +25,6 @@ class Toolbar:
         self.progress = ""
         self.remark = ""
         self._built: Any = None
-        self._expiry = threading.Timer(0, lambda: None)
-
-    def hear(self, progress: str) -> None:
-        """Work that a cell started says nothing when it fails, so its last word fades."""
-
-        def fade() -> None:
-            if not self._screen.jobs.running:
-                self.progress = ""
-                self._screen.refresh()
-
-        self.progress = progress
-        self._expiry.cancel()
-        if not self._screen.jobs.running:
-            self._expiry = threading.Timer(_QUIET_SECONDS, fade)
-            self._expiry.daemon = True
-            self._expiry.start()
 
     def note_build(self) -> None:
         """Each run builds again, and finds nothing to do: that must not hide the real report."""
@@ -88,7 +70,8 @@ class Toolbar:
     def state(self) -> dict[str, Any]:
         ex, screen = self._ex, self._screen
         labels = [label for label in screen.jobs.running if label]
-        busy = " · ".join(dict.fromkeys(filter(None, [*labels[-1:], self.progress])))
+        busy = " · ".join(filter(None, [*labels[-1:], self.progress]))
+        busy = self.progress if busy.lower() == f"{self.progress} · {self.progress}" else busy
         return {
             "undo": ex.can_undo,
             "redo": ex.can_redo,
@@ -99,6 +82,7 @@ class Toolbar:
             "colour": screen.stage.colour,
             "colours": [*BUILT_IN, *ex.overlays],
             "stale": ex.last_build is not None and ex.plan is None,
+            "due": ex.last_build is not None and ex.last_build.graph is not ex.graph,
             "busy": busy,
             "status": self._status(),
             "problem": self.problem,

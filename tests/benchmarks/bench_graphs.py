@@ -17,6 +17,7 @@ from playwright.sync_api import sync_playwright
 
 BASELINE_LIMIT = 60
 MODELS = ((1_000, False), (10_000, False), (10_000, True), (50_000, False))
+HEADER = "    ops        first paint  in explore  µs/op  frames/s      click   in DOM  relaid out"
 WATCH_FOR_PAINT = """() => {
   window.painted = new Promise((resolve) => {
     const look = () => document.querySelector(".relay-explorer [data-node]")
@@ -36,7 +37,8 @@ PAN = """async (graph) => {
 }"""
 CLICKS = """async (root) => {
   const times = [];
-  for (const node of [...root.querySelectorAll(".rx-layer > [data-node]:not(.rx-row)")].slice(0, 5)) {
+  const nodes = [...root.querySelectorAll(".rx-layer > [data-node]:not(.rx-row)")];
+  for (const node of nodes.slice(0, 5)) {
     const start = performance.now();
     node.dispatchEvent(new MouseEvent("click", {bubbles: true}));
     while (root.dataset.selection !== node.dataset.node) await new Promise(requestAnimationFrame);
@@ -95,7 +97,7 @@ def measure(lab, ops, mask):
     again = lab.value("ex.widget.screen.stage.cache.misses") - before
     print(
         f"{ops:>7,}{' + mask' if mask else '':7} {paint:9.2f} s {opened - start:9.2f} s "
-        f"{paint / ops * 1e6:8.0f} {frames:8.0f} {click:7.0f} ms {in_dom:8} {again:10}",
+        f"{paint / ops * 1e6:6.0f} {frames:9.0f} {click:7.0f} ms {in_dom:8} {again:11}",
         flush=True,
     )
     return paint
@@ -109,9 +111,7 @@ def main():
         with serve(Path(folder)) as address:
             lab = Lab(playwright.chromium.launch(executable_path=chromium), address)
             lab.show("rx.explore(*models.mlp())")  # imports are not the graph's cost
-            print(
-                "    ops        first paint  in explore  µs an op  frames/s    click   in DOM  relaid out"
-            )
+            print(HEADER)
             paints = {model: measure(lab, *model) for model in MODELS}
             lab.page.close()
     seconds, stopped = baseline(10_000)

@@ -21,6 +21,14 @@ def @main(%x: Tensor[(2, 8), float32], %rows: Tensor[(?, 4), float32], %unused: 
 """
 
 
+ENDLESS = """#[version = "0.0.5"]
+def @fib(%n: int32) -> int32 {
+  if (less(%n, 2)) { %n } else { add(@fib(subtract(%n, 1)), @fib(subtract(%n, 2))) }
+}
+def @main() { @fib(60) }
+"""
+
+
 def constructs():
     return relay.parse(CONSTRUCTS)
 

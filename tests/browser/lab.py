@@ -104,7 +104,7 @@ class Lab:
 
     def python(self, code="", value="None"):
         """Runs `code` outside any cell, and returns the expression `value` by way of JSON."""
-        hexed = f"__import__('json').dumps({value}).encode().hex()"
+        hexed = f"__import__('json').dumps(({value})).encode().hex()"
         reply = self.page.evaluate(_EXECUTE, [code, hexed])
         assert reply["status"] == "ok", "\n".join(reply["traceback"])
         return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))

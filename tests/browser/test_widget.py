@@ -112,6 +112,31 @@ def test_a_large_graph_is_searched_and_walked_with_little_in_the_dom(lab):
     expect(widget.root.locator(".rx-count")).to_have_text("600")
 
 
+def test_the_widget_answers_during_a_run_that_can_be_cancelled(lab):
+    widget = lab.show("from browser import graphs\nrx.explore(relay.parse(graphs.ENDLESS))")
+    widget.button("Run").click()
+    expect(widget.status).to_contain_text("running")
+    widget.open("Text")
+    expect(widget.pane).to_contain_text("def @fib")
+    widget.button("Cancel").click()
+    expect(widget.status).to_contain_text("cancelled")
+    expect(widget.alert).to_be_hidden()
+
+
+def test_a_target_is_checked_and_one_that_cannot_run_shows_its_source(lab):
+    widget = lab.show(MLP)
+    target = widget.root.get_by_label("Target")
+    target.fill("no-such-target")
+    target.press("Enter")
+    expect(widget.alert).to_contain_text("no-such-target")
+    target.fill("opencl")
+    target.press("Enter")
+    expect(widget.alert).to_be_hidden()
+    widget.node("%2").click()
+    widget.button("Device").click()
+    expect(widget.pane.get_by_label("Kernel source")).to_contain_text("__kernel")
+
+
 def test_names_stay_text_and_a_type_error_sits_on_its_node(lab):
     name = "<img src=x onerror=alert(1)>"
     widget = lab.show(

@@ -20,7 +20,7 @@ export function decorateSegment({ cards, edges }, look) {
   for (const [element, card] of cards) {
     const refs = card.form === "stub" ? [] : refsOf(card);
     const inRow = card.rows.some((row) => row[0] && row[0] === selection);
-    const related = !upstream.size || upstream.has(card) || downstream.has(card);
+    const related = upstream.empty || upstream.has(card) || downstream.has(card);
     const colour = paintOf(card, paint);
     const flag = firstOf(paint.flags, refs);
     const mark = marks[card.pick] ?? (card.form === "folded" ? firstOf(marks, refs) : "");
@@ -43,6 +43,6 @@ export function decorateSegment({ cards, edges }, look) {
   for (const [element, source, target] of edges) {
     const up = element.classList.toggle("rx-upstream", upstream.has(target) && !chosen.has(source));
     const down = element.classList.toggle("rx-downstream", downstream.has(source) && !chosen.has(target));
-    if (upstream.size && !up && !down) element.parentNode.prepend(element); // forks share a trunk
+    if (!upstream.empty && !up && !down) element.parentNode.prepend(element); // forks share a trunk
   }
 }

@@ -92,7 +92,7 @@ export function drawSegment(world, segment) {
       { class: "rx-edge" },
       s("path", { class: "rx-wire", d: `M${x} ${top}${path}` }),
       s("path", { class: "rx-arrow", d: `M${endX} ${endY}l-3.2-6h6.4z` }),
-      label(endX + 5, endY - 2, segment.labels[index], "rx-operand"),
+      label(endX + 4.5, endY - 6, segment.labels[index], "rx-operand"),
     );
     const origin = source.form === "stub" ? world.byId.get(source.pick) : source;
     return [drawn, origin, segment.cards[to]];

@@ -4,7 +4,7 @@ import { Camera } from "./camera.js";
 import { decorateSegment } from "./decorate.js";
 import { drawBox, drawSegment } from "./draw.js";
 import { handleInput } from "./input.js";
-import { Minimap, sized, sketch, swatches } from "./sketch.js";
+import { Minimap, sized, sketch, sketchMarks, swatches } from "./sketch.js";
 import { World } from "./world.js";
 
 const MOST_CARDS = 700;
@@ -109,7 +109,7 @@ export class GraphView {
     this.cursor = cursor ?? cards.at(box ? -1 : 0) ?? null;
     if (reveal) this.reveal();
     const [upstream, downstream] = [world.reach(cards, "sources"), world.reach(cards, "readers")];
-    this.repaint({ box, chosen: new Set(box ? [] : cards), upstream, downstream }, true);
+    this.repaint({ box, chosen: new Set(box ? [] : cards), upstream, downstream });
   }
 
   reveal() {
@@ -121,7 +121,7 @@ export class GraphView {
 
   repaint(changes, remap = false) {
     Object.assign(this.look, changes);
-    if (remap || changes.paint || changes.matches) this.minimap.stale = true;
+    if (remap || changes.paint) this.minimap.stale = true;
     for (const drawn of this.mounted.values()) decorateSegment(drawn, this.look);
     for (const [box, drawn] of this.mountedBoxes) this.decorateBox(box, drawn);
     this.schedule();
@@ -182,7 +182,9 @@ export class GraphView {
     if (far) {
       const kx = Math.max(k, Math.min(0.1, (camera.width - 60) / (world.right - world.left)));
       const context = sized(this.canvas, camera.width, camera.height);
-      sketch(context, this, visible, { x: camera.x, y: camera.y, kx, ky: k });
+      const scale = { x: camera.x, y: camera.y, kx, ky: k };
+      sketch(context, this, visible, scale);
+      sketchMarks(context, this, scale);
     }
     this.scene.setAttribute("transform", `translate(${camera.x} ${camera.y}) scale(${k})`);
     this.mountOnly(far ? [] : visible);

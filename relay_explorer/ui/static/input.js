@@ -25,8 +25,8 @@ function hit({ world }, target) {
 }
 
 export function chooseCard(graph, card, ref = card.pick, reveal = true) {
-  graph.select(ref, reveal, card);
   graph.app.command("select", ref);
+  graph.select(ref, reveal, card);
 }
 
 function clicked(graph, event) {

@@ -19,21 +19,27 @@ export function sized(canvas, width, height) {
   return context;
 }
 
-/** A world point lands on (x + kx × its x, y + ky × its y). At most a few cards share a pixel row. */
-export function sketch(context, graph, segments, { x, y, kx, ky }) {
-  const { world, look } = graph;
-  const colours = {};
-  for (const swatch of graph.swatches.children) {
-    colours[swatch.className.slice(3)] = getComputedStyle(swatch).color;
-  }
-  const onCanvas = (card) => {
+function themeColours(graph) {
+  const named = (swatch) => [swatch.className.slice(3), getComputedStyle(swatch).color];
+  return Object.fromEntries([...graph.swatches.children].map(named));
+}
+
+/** A world point lands on (x + kx × its x, y + ky × its y). */
+function projection(world, { x, y, kx, ky }) {
+  return (card) => {
     const rect = world.rect(card);
     return [x + rect.x * kx, y + rect.y * ky, Math.max(rect.width * kx, 2), Math.max(rect.height * ky, 1)];
   };
+}
+
+/** Draws only a sample where many cards would share a row of pixels. */
+export function sketch(context, graph, segments, scale) {
+  const { look } = graph;
+  const [colours, onCanvas] = [themeColours(graph), projection(graph.world, scale)];
   const stride = Math.ceil(segments.length / 1500);
   const cards = segments.filter((_, index) => index % stride === 0).flatMap((one) => one.cards);
   const sample = cards.filter((_, index) => index % Math.ceil(cards.length / 5000) === 0);
-  if (ky > 0.02) {
+  if (scale.ky > 0.02) {
     context.strokeStyle = colours.wired;
     context.lineWidth = 0.6;
     context.beginPath();
@@ -53,6 +59,12 @@ export function sketch(context, graph, segments, { x, y, kx, ky }) {
     context.fillStyle = paintOf(card, look.paint)?.[0] ?? plain;
     context.fillRect(...onCanvas(card));
   }
+}
+
+/** The search's hits and the selection. */
+export function sketchMarks(context, graph, scale) {
+  const { look } = graph;
+  const [colours, onCanvas] = [themeColours(graph), projection(graph.world, scale)];
   for (const [marked, colour] of [[look.matches, colours.found], [look.chosen, colours.chosen]]) {
     context.fillStyle = colour;
     let count = 0;
@@ -72,6 +84,7 @@ export class Minimap {
     this.graph = graph;
     this.stale = true;
     this.canvas = h("canvas");
+    this.cards = h("canvas");
     this.window = h("div", { class: "rx-window" });
     const onpointerdown = (press) => {
       this.jump(press);
@@ -100,8 +113,14 @@ export class Minimap {
       this.height = Math.ceil((world.height + 30) * ky);
       this.scale = { x: MAP_WIDTH / 2 - ((world.left + world.right) / 2) * kx, y: 0, kx, ky };
       this.canvas.style.cssText = `width:${MAP_WIDTH}px;height:${this.height}px`;
-      sketch(sized(this.canvas, MAP_WIDTH, this.height), this.graph, world.segments, this.scale);
-      this.stale = false;
+      sketch(sized(this.cards, MAP_WIDTH, this.height), this.graph, world.segments, this.scale);
+    }
+    const { chosen, matches } = this.graph.look;
+    if (this.stale || chosen !== this.chosen || matches !== this.matches) {
+      const context = sized(this.canvas, MAP_WIDTH, this.height);
+      context.drawImage(this.cards, 0, 0, MAP_WIDTH, this.height);
+      sketchMarks(context, this.graph, this.scale);
+      Object.assign(this, { chosen, matches, stale: false });
     }
     const { x, kx, ky } = this.scale;
     const left = clamp(x - (camera.x / camera.k) * kx, 0, MAP_WIDTH - 4);

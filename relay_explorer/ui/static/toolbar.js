@@ -17,8 +17,8 @@ export function toolbar(app, search, fullScreen) {
     type: "text", class: "rx-target", list: targets.id, "aria-label": "Target", spellcheck: "false",
     onchange: () => target.value.trim() && app.command("target", target.value),
     // A list only offers what matches the text, so the text steps aside while it is open.
-    onpointerdown: () => document.activeElement !== target && (target.value = ""),
-    onblur: () => (target.value ||= target.placeholder),
+    onpointerdown: ({ offsetX }) => offsetX > target.clientWidth - 28 && (target.value = ""),
+    onblur: () => (target.value = target.placeholder),
   });
   const levels = ["0", "1", "2", "3", "4"].map((level) => [level, `opt ${level}`]);
   const opt = menu("Opt level", levels, "3", (level) => app.command("opt", level));
@@ -38,7 +38,7 @@ export function toolbar(app, search, fullScreen) {
   function update(state) {
     undo.disabled = !state.undo;
     redo.disabled = !state.redo;
-    rebuild.classList.toggle("rx-primary", state.stale);
+    rebuild.classList.toggle("rx-primary", state.due);
     const typing = document.activeElement === target && target.placeholder === state.target;
     if (!typing) target.value = state.target;
     target.placeholder = target.title = state.target;

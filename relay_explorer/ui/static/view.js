@@ -15,8 +15,8 @@ export function mount(parent, host) {
   const name = Math.random().toString(36).slice(2);
   const send = (message, buffers) => host.send({ ...message, view: name, near: graph.near }, buffers);
   const select = (ref, reveal = true) => {
-    graph.select(ref, reveal);
     send({ kind: "select", value: ref });
+    graph.select(ref, reveal);
   };
   const app = { live: host.live, name, send, select, command: (kind, value) => send({ kind, value }) };
 

@@ -3,9 +3,9 @@
 export class World {
   constructor(data) {
     this.cards = data.cards.map(
-      ([id, pick, form, family, title, tag, shape, layer, box, flag, rows, reads, members]) => ({
+      ([id, pick, form, family, title, tag, shape, layer, box, flag, rows, reads, members], number) => ({
         id, pick: pick === "" ? id : (pick ?? ""), form, family, title, tag, shape, layer, box, flag,
-        rows, members, reads, sources: [], readers: [], segment: null, index: 0, width: 0, height: 0,
+        rows, members, reads, number, sources: [], readers: [], segment: null, index: 0, width: 0, height: 0,
       }),
     );
     this.byId = new Map();
@@ -125,9 +125,15 @@ export class World {
 
   /** The cards and all that they lead to, through "sources" or "readers". */
   reach(cards, direction) {
-    const found = new Set(cards);
-    for (const card of found) for (const next of card[direction]) found.add(next);
-    return found;
+    const seen = new Uint8Array(this.cards.length);
+    const pending = [...cards];
+    while (pending.length) {
+      const card = pending.pop();
+      if (seen[card.number]) continue;
+      seen[card.number] = 1;
+      for (const next of card[direction]) pending.push(next);
+    }
+    return { empty: !cards.length, has: (card) => seen[card.number] === 1 };
   }
 }
 

@@ -85,7 +85,8 @@ class KernelTab(Tab):
             if rest := [i for i in plan.steps_of.get(ctx.selection, ()) if i != ctx.step]:
                 titles = {step_ref(i): f"{i} · {kernel_title(plan.steps[i].kernel)}" for i in rest}
                 about["also part of"] = blocks.links(titles)
-        return [blocks.text(kernel.name, mono=True), blocks.facts(about)]
+        note = blocks.note(kernel.note) if kernel.note else None
+        return [blocks.text(kernel.name, mono=True), blocks.facts(about), note]
 
     def _source(self, ctx: Context, plan: Plan, kernel: Kernel) -> Blocks:
         if not kernel.languages:
