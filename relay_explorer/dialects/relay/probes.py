@@ -2,6 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from relay_explorer.dialects.relay import exact, watching
+from relay_explorer.dialects.relay.c import library
+from relay_explorer.graph.plan import Held
+
 
 class RelayProbes:
-    pass
+    watch = staticmethod(watching.watch)
+    portable_options = staticmethod(library.portable_options)
+    c_kernels = staticmethod(library.c_kernels)
+
+    def in_own_layout(self, array: np.ndarray, held: Held) -> np.ndarray:
+        same = held.stored == held.wanted
+        return array if same else exact.convert_layout(array, held.stored, held.wanted)

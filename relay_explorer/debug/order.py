@@ -1,0 +1,199 @@
+"""The calls that a run makes, in order, with their tensors."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from relay_explorer.build.builder import Build
+from relay_explorer.dialects.protocol.probes import Argument, Observed, Observer
+from relay_explorer.errors import ExplorerError, RunError
+from relay_explorer.graph.plan import NOP, Buffer, Plan, Step
+from relay_explorer.graph.types import TensorType
+from relay_explorer.session import Session
+
+MOST_CALLS = 100_000
+_traces: weakref.WeakKeyDictionary[Plan, tuple[Any, Order]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """`plan` has the calls as its steps, and their tensors as its buffers.
+
+    If it is `traced`, from a run of the VM, `sites` has for each call the steps of the build's own
+    plan that may have made it, and `seconds` its time if the run was timed.
+    """
+
+    plan: Plan
+    traced: bool = False
+    sites: tuple[tuple[int, ...], ...] = ()
+    seconds: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Each tensor is its type and its address."""
+
+    kernel: str
+    inputs: list[tuple[TensorType, int]]
+    outputs: list[tuple[TensorType, int]]
+    seconds: float = 0.0
+
+
+def watch(
+    session: Session,
+    build: Build,
+    inputs: Mapping[str, np.ndarray],
+    observe: Observer,
+    found: Any,
+    *,
+    timed: bool = False,
+) -> Any:
+    """Runs the build in a child, and returns `found` as `observe` has left it there."""
+
+    def job(weights: Mapping[str, np.ndarray]) -> Any:
+        session.dialect.watch(build.plan, weights, list(inputs.values()), observe, timed=timed)
+        return found
+
+    return session.builder.execute(build, job)
+
+
+def of(session: Session, given: Any = None) -> Order:
+    """Runs nothing if the build lists its buffers. A VM build that cannot run is listed as it is."""
+    build = session.build(to_read=True)
+    plan = build.plan
+    if plan.executor == "graph" or plan.buffers or plan.problem is not None:
+        return Order(plan)
+    if given is not None:
+        return record(session, build, session.inputs(build.graph, given)[0])
+    state = build.graph, session.given_inputs
+    known = _traces.get(plan)
+    if known is None or any(a is not b for a, b in zip(known[0], state, strict=True)):
+        try:
+            known = state, record(session, build, session.inputs(build.graph)[0])
+        except RunError as failure:
+            if failure.ending == "cancelled":
+                raise
+            return Order(replace(plan, problem=failure))
+        _traces[plan] = known
+    return known[1]
+
+
+def record(
+    session: Session, build: Build, inputs: Mapping[str, np.ndarray], *, timed: bool = False
+) -> Order:
+    calls: list[_Call] = []
+
+    def observe(seen: Observed) -> None:
+        if len(calls) >= max(MOST_CALLS, len(build.plan.steps)):
+            raise RunError(f"The run makes over {MOST_CALLS:,} kernel calls, too many to list.")
+        sides = ([(a.type, a.address) for a in side] for side in (seen.inputs, seen.outputs))
+        calls.append(_Call(seen.kernel, next(sides), next(sides), seen.seconds))
+
+    made: list[_Call] = watch(session, build, inputs, observe, calls, timed=timed)
+    plan = build.plan
+    if plan.buffers:
+        return Order(plan, seconds=tuple(call.seconds for call in made))
+    aligned = _with_sites(plan, made)
+    tensors, steps = _Tensors(), []
+    for call, sites in aligned:
+        nodes = tuple(dict.fromkeys(node for site in sites for node in plan.steps[site].nodes))
+        read = tuple(tensors.read(*tensor) for tensor in call.inputs)
+        after = tuple(dict.fromkeys(tensors.makers[i] for i in read if i in tensors.makers))
+        steps.append(Step(call.kernel, nodes, after, read, tensors.write(len(steps), call.outputs)))
+    return Order(
+        replace(plan, steps=tuple(steps), buffers=tuple(tensors.buffers)),
+        True,
+        tuple(sites for _, sites in aligned),
+        tuple(call.seconds for call, _ in aligned),
+    )
+
+
+def _with_sites(plan: Plan, calls: list[_Call]) -> list[tuple[_Call, tuple[int, ...]]]:
+    """A run tells only kernels' names. Where they are the plan's list, its no-ops are put back."""
+    if [c.kernel for c in calls] == [step.kernel for step in plan.steps if step.kernel != NOP]:
+        made = iter(calls)
+        return [
+            (_Call(NOP, [], []) if step.kernel == NOP else next(made), (site,))
+            for site, step in enumerate(plan.steps)
+        ]
+    sites: dict[str, list[int]] = {}
+    for site, step in enumerate(plan.steps):
+        sites.setdefault(step.kernel, []).append(site)
+    return [(call, tuple(sites.get(call.kernel, ()))) for call in calls]
+
+
+@dataclass
+class _Tensors:
+    """Names a run's tensors after the calls that wrote them, and numbers their memory."""
+
+    buffers: list[Buffer] = field(default_factory=list)
+    makers: dict[int, int] = field(default_factory=dict)
+    _storage: dict[int, int] = field(default_factory=dict)
+    _latest: dict[int, int] = field(default_factory=dict)
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def read(self, type_: TensorType, address: int) -> int:
+        """What no kernel wrote is an input or a constant, which a run does not tell apart."""
+        if address not in self._latest:
+            self._add(f"given{self._counts['input']}", "input", type_, address)
+        return self._latest[address]
+
+    def write(self, step: int, tensors: Sequence[tuple[TensorType, int]]) -> tuple[int, ...]:
+        suffixes = [f".{i}" for i in range(len(tensors))] if len(tensors) > 1 else [""]
+        made = tuple(
+            self._add(f"t{step}{suffix}", "value", *tensor)
+            for suffix, tensor in zip(suffixes, tensors, strict=False)
+        )
+        self.makers.update(dict.fromkeys(made, step))
+        return made
+
+    def _add(self, name: str, role: Any, type_: TensorType, address: int) -> int:
+        storage = self._storage.setdefault(address, len(self._storage))
+        self._counts[role] += 1
+        self._latest[address] = len(self.buffers)
+        self.buffers.append(Buffer(name, role, type_, storage))
+        return self._latest[address]
+
+
+@dataclass(frozen=True)
+class StepValues:
+    """One call's tensors by buffer name, in the layouts in which its kernel has them."""
+
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+
+
+def step_values(session: Session, number: int, given: Any = None) -> StepValues:
+    order = of(session, given)
+    steps, buffers = order.plan.steps, order.plan.buffers
+    whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
+    if not whole or not 0 <= number < len(steps):
+        raise ExplorerError(
+            f"There is no step {number!r}. `ex.steps` lists the {len(steps)} steps."
+        )
+    if order.plan.problem is not None:
+        raise order.plan.problem.with_traceback(None)
+    step = steps[number]
+    if order.traced and step.kernel == NOP:
+        return StepValues({}, {})
+    before = [s for s in steps[:number] if not (order.traced and s.kernel == NOP)]
+    countdown, found = iter(range(len(before), -MOST_CALLS, -1)), StepValues({}, {})
+
+    def named(indices: Sequence[int], tensors: Sequence[Argument]) -> dict[str, np.ndarray]:
+        return {buffers[i].name: t.read() for i, t in zip(indices, tensors, strict=True)}
+
+    def observe(seen: Observed) -> bool:
+        left = next(countdown, -1)
+        if left == 0:
+            found.inputs.update(named(step.inputs, seen.inputs))
+            found.outputs.update(named(step.outputs, seen.outputs))
+        return left <= 0
+
+    build = session.build(to_read=True)
+    return watch(session, build, session.inputs(build.graph, given)[0], observe, found)

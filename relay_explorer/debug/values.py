@@ -1,0 +1,212 @@
+"""Any node's value: out of the real build where a buffer holds it, else computed separately."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from relay_explorer.build.builder import Build
+from relay_explorer.debug import order
+from relay_explorer.dialects.protocol.probes import Observed
+from relay_explorer.errors import BuildError, EditError, ExplorerError
+from relay_explorer.graph import constants, edits, partitions
+from relay_explorer.graph.nodes import HOST, MAIN, Graph, Node, post_order
+from relay_explorer.graph.plan import Held, Options, Plan
+from relay_explorer.graph.recipes import value_of
+from relay_explorer.graph.types import TensorType, leaf_types
+from relay_explorer.session import Session
+
+Inputs = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A node's `value`, a list if it is a tuple. `note` says in words where it came from."""
+
+    value: Any
+    origin: Literal["input", "constant", "build", "separate"]
+    note: str
+    random_inputs: bool = False
+
+
+def probe(session: Session, ref: str | int, given: Any = None) -> Probe:
+    graph, options = session.graph, session.options
+    found = constants.find(graph, ref) if isinstance(ref, int) else graph.find(ref)
+    node = _source(graph, found)
+    if node.value is not None:
+        return Probe(
+            np.array(value_of(graph, node.id).array(), order="C"), "constant", "A constant."
+        )
+    if node.kind in ("function", "global"):
+        raise ExplorerError(f"{node.id} is a function, not a value. Name its call.", node=node.id)
+    inputs, random = session.inputs(graph, given)
+    if node.kind == "input":
+        return Probe(inputs[node.id].copy(), "input", "An input of the model.", bool(random))
+    build, why = _real_build(session, graph)
+    tensors, note = _from_build(session, build, node, inputs) if build else ([], "")
+    origin: Any = "build" if note else "separate"
+    if not note:
+        if build is None:
+            options = session.dialect.portable_options(options)
+        tensors = _separately(session, graph, options, build, node, inputs)
+        note = f"Computed separately, {why or _why_apart(graph, build, node)}."
+    single = isinstance(node.type, TensorType)
+    return Probe(tensors[0] if single else tensors, origin, note, bool(random))
+
+
+def _source(graph: Graph, node: Node) -> Node:
+    """Looks through what only passes a value on: a variable, or a lone call's parameter."""
+    while True:
+        node = graph.tail(node.id)
+        users = [graph.nodes[i] for i in graph.consumers.get(node.scope, ())]
+        users = [user for user in users if user.kind != "let"]
+        if node.kind == "var":
+            node = graph.nodes[node.inputs[0]]
+        elif node.kind == "argument" and [user.callee for user in users] == [node.scope]:
+            if node.id not in (params := graph.nodes[node.scope].params):
+                return node
+            node = graph.nodes[users[0].inputs[params.index(node.id)]]
+        else:
+            return node
+
+
+def _real_build(session: Session, graph: Graph) -> tuple[Build | None, str]:
+    """The build, or why there is none to run. What lies before a fault still has its value."""
+    if graph.errors:
+        return None, "on this CPU: the whole model is ill-typed"
+    build = session.build(to_read=True)
+    if build.plan.problem is None:
+        return build, ""
+    return None, "on this CPU: the real build cannot run here"
+
+
+def _from_build(
+    session: Session, build: Build, node: Node, inputs: Inputs
+) -> tuple[list[np.ndarray], str]:
+    """The value and a note, or no note if the build does not hold it."""
+    graph, held = build.graph, holders(build.graph, build.plan)
+    if node.id in held:
+        step, _, how = held[node.id]
+        note = f"From the real build: the output of step {step}"
+        layouts = f", converted from {how.stored} to {how.wanted}" * (how.stored != how.wanted)
+        return [read_held(session, build, [node.id], inputs)[node.id]], f"{note}{layouts}."
+    result = graph.tail(graph.main.result)
+    if node is result:
+        outputs = session.builder.run(build, list(inputs.values()))
+        return outputs, "From the real build: the model's output."
+    fields = [i for i in graph.consumers[node.id] if graph.nodes[i].kind == "getitem"]
+    by_index = {graph.nodes[i].attrs["index"]: i for i in fields if i in held}
+    ids = list(node.inputs) if node.kind == "tuple" else [by_index[i] for i in sorted(by_index)]
+    if ids and len(ids) == len(leaf_types(node.type)) and all(i in held for i in ids):
+        values = read_held(session, build, ids, inputs)
+        return [values[i] for i in ids], "From the real build."
+    return [], ""
+
+
+def holders(graph: Graph, plan: Plan) -> dict[str, tuple[int, int, Held]]:
+    """By node, the first step with its value among its outputs, which output, and in what layout."""
+    found: dict[str, tuple[int, int, Held]] = {}
+    for number, step in enumerate(plan.steps):
+        for position, index in enumerate(step.outputs):
+            buffer = plan.buffers[index]
+            for held in buffer.holds:
+                wanted = graph.nodes[held.node].type
+                if isinstance(wanted, TensorType) and _fits(buffer.type, wanted, held):
+                    found.setdefault(held.node, (number, position, held))
+    return found
+
+
+def _fits(stored: TensorType, wanted: TensorType, held: Held) -> bool:
+    """Not if a pass padded the tensor or changed its dtype."""
+    if stored.dtype != wanted.dtype or not wanted.is_static:
+        return stored.dtype == wanted.dtype and held.stored == held.wanted
+    if held.stored == held.wanted:
+        return stored.shape == wanted.shape
+    return bool(np.prod(stored.shape) == np.prod(wanted.shape))
+
+
+def read_held(
+    session: Session, build: Build, ids: Iterable[str], inputs: Inputs
+) -> dict[str, np.ndarray]:
+    """The run ends at the last step needed, so what fails later does not matter."""
+    held = holders(build.graph, build.plan)
+    by_step: dict[int, list[str]] = {}
+    for node_id in ids:
+        by_step.setdefault(held[node_id][0], []).append(node_id)
+    found: dict[str, np.ndarray] = {}
+    numbers, last = iter(range(len(build.plan.steps))), max(by_step, default=0)
+
+    def observe(seen: Observed) -> bool:
+        number = next(numbers)
+        for node_id in by_step.get(number, ()):
+            _, position, how = held[node_id]
+            array = session.dialect.in_own_layout(seen.outputs[position].read(), how)
+            found[node_id] = np.asarray(array, order="C")
+        return number >= last
+
+    return order.watch(session, build, inputs, observe, found) if by_step else {}
+
+
+def _why_apart(graph: Graph, build: Build | None, node: Node) -> str:
+    assert build is not None
+    if node.scope != MAIN and graph.backend(node) != HOST:
+        return f"on the host: it is inside a partition of {graph.backend(node)}"
+    status = build.plan.status.get(node.id)
+    if status in ("folded", "removed"):
+        return f"since the build {status} it"
+    if not build.plan.buffers:
+        return "since the VM does not say where it keeps it"
+    step = build.plan.main_step(node.id, node.op)
+    where = "a kernel" if step is None else f"the kernel of step {step}"
+    return f"since it exists only inside {where}"
+
+
+def _separately(
+    session: Session,
+    graph: Graph,
+    options: Options,
+    build: Build | None,
+    node: Node,
+    inputs: Inputs,
+) -> list[np.ndarray]:
+    """Builds only what lies between the node and the nearest values of the real build."""
+    starts = _nearest_held(build, node) if build else []
+    try:
+        part = edits.extract(graph, starts, [node.id])
+    except EditError as refusal:
+        raise ExplorerError(str(refusal), node=node.id) from None
+    part = session.typed(part, graph)
+    if part.partitions:
+        part = session.typed(partitions.to_host(part, None), part)
+    known = {**inputs, **(read_held(session, build, starts, inputs) if build else {})}
+    return run_apart(session, part, options, known)
+
+
+def _nearest_held(build: Build, node: Node) -> list[str]:
+    graph = build.graph
+    held = {i for i in holders(graph, build.plan) if graph.nodes[i].scope == MAIN}
+    held = {i for i in held if getattr(graph.nodes[i].type, "is_static", False)}
+
+    def operands(node_id: str) -> Sequence[str]:
+        current = graph.nodes[node_id]
+        if node_id in held:
+            return ()
+        if current.kind == "argument":
+            source = _source(graph, current)
+            return () if source is current else (source.id,)
+        return current.inputs
+
+    return [i for i in post_order([node.id], operands) if i in held]
+
+
+def run_apart(session: Session, part: Graph, options: Options, known: Inputs) -> list[np.ndarray]:
+    """Builds and runs a graph made from the explorer's. `known` has its inputs, by id."""
+    try:
+        build = session.builder.build(part, options)
+    except BuildError as failure:
+        failure.args = (f"The value has to be computed separately, which failed. {failure}",)
+        raise
+    return session.builder.run(build, [known[node.id] for node in part.inputs])

@@ -1,0 +1,53 @@
+"""TIR as plain Python objects, read in one call instead of one for each field."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+import tvm
+
+
+class Inexpressible(Exception):
+    """Holds a phrase that follows "it", such as "calls tvm.contrib.random.normal"."""
+
+
+class Tir:
+    """One object of a function. `tir["field"]` is an object; `plain` has numbers and dtypes."""
+
+    def __init__(self, entry: dict[str, Any], objects: list[Tir]) -> None:
+        self.kind: str = entry["type_key"].removeprefix("tir.")
+        self.plain: dict[str, str] = entry.get("attrs", {})
+        self._entry, self._objects = entry, objects
+
+    def __getitem__(self, field: str) -> Tir:
+        return self._objects[int(self.plain[field])]
+
+    @property
+    def dtype(self) -> str:
+        return self.plain["dtype"]
+
+    @property
+    def items(self) -> list[Tir]:
+        """An array's items, or a map's keys and values by turns."""
+        return [self._objects[index] for index in self._entry.get("data", ())]
+
+    @property
+    def text(self) -> str:
+        """Of a string, a string literal or an op."""
+        if self.kind == "StringImm":
+            return self["value"].text
+        encoded = base64.b64decode(self._entry.get("repr_b64", ""))
+        return self._entry.get("repr_str") or encoded.decode(errors="replace")
+
+    @property
+    def integer(self) -> int | None:
+        return int(self.plain["value"]) if self.kind == "IntImm" else None
+
+
+def read(function: Any) -> Tir:
+    document = json.loads(tvm.ir.save_json(function))
+    objects: list[Tir] = []
+    objects += [Tir(entry, objects) for entry in document["nodes"]]
+    return objects[document["root"]]

@@ -1,0 +1,61 @@
+"""Writing into a folder that may hold the user's own files.
+
+The first line of each file has a checksum of the rest, which tells an untouched export from a
+file that the user wrote or changed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from relay_explorer.errors import ExplorerError
+
+_MARK = "Exported by relay_explorer, checksum"
+
+
+def _first_line(name: str, body: bytes) -> bytes:
+    text = f"{_MARK} {hashlib.sha256(body).hexdigest()[:16]}"
+    return (f"# {text}\n" if name == "Makefile" else f"/* {text} */\n").encode()
+
+
+def _is_ours(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        first = file.readline(200)
+        return _MARK.encode() in first and first == _first_line(path.name, file.read())
+
+
+def check(folder: Path, names: Iterable[str], products: Iterable[str]) -> None:
+    """`products` are what `make` will write, which are ours only beside our Makefile."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise ExplorerError(f"{folder} is not a folder. Name a folder to export into.")
+    foreign = [n for n in names if os.path.lexists(folder / n) and not _is_ours(folder / n)]
+    if not os.path.lexists(folder / "Makefile"):
+        foreign += [name for name in products if os.path.lexists(folder / name)]
+    if foreign:
+        raise ExplorerError(
+            f"Nothing was exported: {folder} holds {', '.join(foreign)}, which an export did not "
+            "write or which changed since. Move that away, or name another folder."
+        )
+
+
+def write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Files that would not change are left alone, so that `make` does not compile them again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as staging:
+        for name, body in files.items():
+            first = _first_line(name, body)
+            if (folder / name).exists():
+                with (folder / name).open("rb") as old:
+                    if old.readline(200) == first:
+                        continue
+            with Path(staging, name).open("wb") as new:
+                new.write(first)
+                new.write(body)
+        for path in list(Path(staging).iterdir()):  # only now, so a full disk mixes no versions
+            path.replace(folder / path.name)
