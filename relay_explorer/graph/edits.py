@@ -92,14 +92,19 @@ def _only_call(draft: Draft, node: Node) -> Node:
     return calls[0]
 
 
-def _leave_plain_functions(draft: Draft, node_id: str) -> str:
-    """Dissolves the functions around a node, up to its partition or @main. Returns its new id."""
+def _leave_plain_functions(draft: Draft, node_id: str, *, as_output: bool = True) -> str:
+    """Dissolves the functions around a node, up to its partition or @main. Returns its new id.
+
+    A composite whose own result is to be an output stays whole, since its backend may need that.
+    """
     while (node := draft.nodes[node_id]).scope != MAIN and node.kind != "constant":
         function = draft.nodes[node.scope]
         if node_id in function.params:
             node_id = _only_call(draft, node).inputs[function.params.index(node_id)]
         elif "Compiler" in function.attrs:
             break
+        elif as_output and "Composite" in function.attrs and node_id == function.result:
+            node_id = _only_call(draft, node).id
         else:
             call = _only_call(draft, node)
             draft.inline(call.id)
@@ -111,7 +116,7 @@ def _set_outputs(draft: Draft, ids: list[str], keep_functions_for: Sequence[str]
     held = draft.add(Node("outputs", "tuple", inputs=tuple(ids), scope=MAIN))
     lets = [n for n in draft.live() if n.kind == "let" and n.scope == MAIN]
     for node_id in keep_functions_for:
-        _leave_plain_functions(draft, node_id)
+        _leave_plain_functions(draft, node_id, as_output=False)
     for position in range(len(ids)):
         node_id = _leave_plain_functions(draft, draft.nodes[held].inputs[position])
         while (node := draft.nodes[node_id]).scope != MAIN and node.kind != "constant":

@@ -14,6 +14,8 @@ class Draft:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.nodes = dict(graph.nodes)
+        self.roots = _roots(graph)
+        """The global functions that stay even if nothing calls them."""
 
     def update(self, node_id: str, **fields: Any) -> None:
         self.nodes[node_id] = self.nodes[node_id]._replace(**fields)
@@ -27,8 +29,15 @@ class Draft:
         return new_id
 
     def live(self) -> list[Node]:
+        return self._reached(self.roots)
+
+    def own(self, function_id: str) -> list[Node]:
+        """The function's parameters and body in order, without what its inner functions hold."""
+        return [node for node in self._reached([function_id]) if node.scope == function_id]
+
+    def _reached(self, ids: list[str]) -> list[Node]:
         nodes = self.nodes
-        return [nodes[i] for i in post_order(self.graph.functions, lambda i: nodes[i].references)]
+        return [nodes[i] for i in post_order(ids, lambda i: nodes[i].references)]
 
     def calls_of(self, function_id: str) -> list[Node]:
         return [node for node in self.live() if node.callee == function_id]
@@ -62,36 +71,56 @@ class Draft:
         lets = [n for n in self.nodes.values() if n.kind == "let" and n.inputs[0] in ids]
         self.redirect({let.id: let.inputs[1] for let in lets})
 
+    def flatten(self, function_id: str) -> None:
+        """Removes the function's `let`s, and the variables that only rename a value."""
+        own = self.own(function_id)
+        lets = {node.id: node.inputs[1] for node in own if node.kind == "let"}
+        if lets:
+            self.redirect(lets | {node.id: node.inputs[0] for node in own if node.kind == "var"})
+
     def inline(self, call_id: str) -> None:
-        """Puts the body of a function that has this one call in the call's place. Ids are kept."""
-        call = self.nodes[call_id]
-        function = self.nodes[call.callee]
-        for node in list(self.nodes.values()):
-            if node.scope == function.id:
+        """Puts a function's body in the place of a call. Its last call keeps the body's ids."""
+        function_id = self.nodes[call_id].callee
+        shared = any(call.id != call_id for call in self.calls_of(function_id))
+        if shared:
+            self.flatten(function_id)
+        call, function = self.nodes[call_id], self.nodes[function_id]
+        new_ids = dict(zip(function.params, call.inputs, strict=True))
+        for node in self.own(function_id):
+            if not shared:
                 self.update(node.id, scope=call.scope)
-        arguments = dict(zip(function.params, call.inputs, strict=True))
-        self.redirect({**arguments, call.id: function.result})
+            elif node.kind not in ("argument", "constant", "function"):
+                inputs = tuple(new_ids.get(i, i) for i in node.inputs)
+                new_ids[node.id] = self.add(node._replace(inputs=inputs, scope=call.scope))
+        result = new_ids.get(function.result, function.result)
+        self.redirect({call_id: result} if shared else {**new_ids, call_id: result})
+
+    def dissolve(self, function_id: str) -> None:
+        """Inlines every call, and the function goes. Its tuple's fields are then read directly."""
+        if function_id in self.roots:
+            self.roots.remove(function_id)
+        for call in reversed(self.calls_of(function_id)):
+            items = [
+                n.id for n in self.nodes.values() if n.kind == "getitem" and call.id in n.inputs
+            ]
+            self.inline(call.id)
+            for item in map(self.nodes.__getitem__, items):
+                if (whole := self.nodes[item.inputs[0]]).kind == "tuple":
+                    self.redirect({item.id: whole.inputs[item.attrs["index"]]})
 
     def finish(self) -> Graph:
-        roots = _roots(self.graph)
-        was_used = _used(self.graph.nodes, roots)
-        while self._tidy(roots, was_used):
+        was_used = _used(self.graph.nodes, self.roots)
+        while self._tidy(was_used):
             pass
-        kept = post_order(roots, lambda i: self.nodes[i].references)
-        nodes = {node_id: self.nodes[node_id] for node_id in kept}
-        # A constant that several functions share may have lost the one that it was filed under.
-        for node in list(nodes.values()):
-            for operand in node.inputs:
-                if nodes[operand].scope and nodes[operand].scope not in nodes:
-                    scope = node.id if node.kind == "function" else node.scope
-                    nodes[operand] = nodes[operand]._replace(scope=scope)
+        nodes = {node.id: node for node in self.live()}
+        _refile(nodes)
         functions = [n.id for n in nodes.values() if n.kind == "function" and not n.scope]
         return Graph(nodes, tuple(sorted(functions)), self.graph.native, depth=self.graph.depth + 1)
 
-    def _tidy(self, roots: list[str], was_used: set[str]) -> bool:
+    def _tidy(self, was_used: set[str]) -> bool:
         """One round of removing what the edit orphaned. What was unused before it stays."""
-        live = [self.nodes[i] for i in post_order(roots, lambda i: self.nodes[i].references)]
-        orphans = was_used - _used(self.nodes, roots)
+        live = self.live()
+        orphans = was_used - _used(self.nodes, self.roots)
         unbound = {n.inputs[0] for n in live if n.kind == "let" and n.inputs[0] in orphans}
         if unbound:
             self.unbind(unbound)
@@ -100,6 +129,7 @@ class Draft:
         for node in live:
             for source in node.references:
                 readers.setdefault(source, []).append(node)
+        before, now = _work(self.graph.order), _work(live)
         for function in (node for node in live if node.kind == "function"):
             users = [n for n in readers.get(function.id, []) if n.kind != "let"]
             if any(n.kind != "call" or function.id in n.inputs for n in users):
@@ -109,6 +139,12 @@ class Draft:
                 or self._drop_results(function, users, readers)
                 or self._drop_empty(function, users)
             ):
+                return True
+            was, left = before.get(function.id), now.get(function.id)
+            # With other ops, a composite is no longer the pattern that its name claims.
+            broken = "Composite" in function.attrs and was != left
+            if users and was and (broken or ("Compiler" in function.attrs and not left)):
+                self.dissolve(function.id)
                 return True
         return False
 
@@ -167,6 +203,28 @@ class Draft:
 
     def _touched(self, *nodes: Node) -> bool:
         return any(self.graph.nodes.get(node.id) is not node for node in nodes)
+
+
+def _work(nodes: list[Node]) -> dict[str, set[str]]:
+    """By function, the ops and calls directly in it."""
+    work: dict[str, set[str]] = {}
+    for node in nodes:
+        if node.computes:
+            work.setdefault(node.scope, set()).add(node.id)
+    return work
+
+
+def _refile(nodes: dict[str, Node]) -> None:
+    """A constant or an inner function is filed under a function that reads it."""
+    scopes: dict[str, list[str]] = {}
+    for node in nodes.values():
+        for read in map(nodes.__getitem__, node.references):
+            if read.scope and read.kind in ("constant", "function"):
+                scope = node.id if node.kind == "function" else node.scope
+                scopes.setdefault(read.id, []).append(scope)
+    for node_id, readers in scopes.items():
+        if nodes[node_id].scope not in readers:
+            nodes[node_id] = nodes[node_id]._replace(scope=readers[0])
 
 
 def _roots(graph: Graph) -> list[str]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+import tarfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +19,7 @@ import tvm
 from tvm.contrib import cc, graph_executor
 from tvm.runtime import vm
 
+from relay_explorer.dialects import remote
 from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.dialects.relay import arrays
 from relay_explorer.dialects.relay.options import targets
@@ -22,11 +27,15 @@ from relay_explorer.errors import BuildError, RunError
 from relay_explorer.graph.plan import Options, Plan
 
 _MACHINE_ALIASES = {"arm64": "aarch64", "amd64": "x86_64"}
+_VECTOR_TYPE = re.compile(r"\b(float|half|double|u?int\d+_t)\d+\b")
 
 
 @dataclass(frozen=True)
 class Program:
-    """`files` are objects and C sources, which `flags` compile. One of the last two is set."""
+    """`files` are objects and C sources, which `flags` compile.
+
+    One of `graph_json` and `bytecode` is set. `device` is where it runs, if not here.
+    """
 
     folder: Path
     files: tuple[Path, ...]
@@ -34,10 +43,12 @@ class Program:
     device_types: tuple[int, ...]
     graph_json: str = ""
     bytecode: bytes = b""
+    device: remote.Remote | None = None
+    links_on_device: bool = False
 
     @property
     def library(self) -> Path:
-        return self.folder / "model.so"
+        return self.folder / ("model.tar" if self.links_on_device else "model.so")
 
 
 @dataclass
@@ -64,30 +75,45 @@ class Parts:
 
 def linked(plan: Plan, options: Options) -> Plan:
     """The plan ready to run, or with the reason why it cannot."""
-    problem = plan.problem or why_not_here(targets(options))
+    program, problem, device = plan.program, plan.problem, options.remote
+    if device is None:
+        problem = problem or why_not_here(targets(options))
+    else:
+        foreign = any(map(_foreign_machine, _with_hosts(targets(options))))
+        program = replace(program, device=device, links_on_device=foreign and device.cc is None)
     if problem is None:
         try:
-            link(plan.program)
+            link(program)
         except BuildError as failure:
             problem = failure
-    return replace(plan, problem=problem)
+    return replace(plan, program=program, problem=problem)
 
 
 def why_not_here(targets: Sequence[Any]) -> RunError | None:
-    for target in [*targets, *(t.host for t in targets if t.host is not None)]:
-        machine = str(target.attrs.get("mtriple", platform.machine())).partition("-")[0]
-        own = platform.machine().lower()
-        if _MACHINE_ALIASES.get(machine, machine) != _MACHINE_ALIASES.get(own, own):
-            reason = f"it is for {machine}, and this machine is {own}"
+    for target in _with_hosts(targets):
+        if machine := _foreign_machine(target):
+            reason = f"it is for {machine}, and this machine is {platform.machine().lower()}"
         elif not _device_exists(target):
             reason = f"this machine or this TVM has no {target.kind.name} device"
         else:
             continue
         return RunError(
-            f"The target {target.kind.name} cannot run here: {reason}. "
-            "Its source can still be read; to run, set the target to llvm."
+            f"The target {target.kind.name} cannot run here: {reason}. Its source can still be "
+            "read; to run, set the target to llvm, or open the model with `remote`."
         )
     return None
+
+
+def _with_hosts(targets: Sequence[Any]) -> list[Any]:
+    return [*targets, *(target.host for target in targets if target.host is not None)]
+
+
+def _foreign_machine(target: Any) -> str:
+    """The target's processor, unless it is this machine's."""
+    own = platform.machine().lower()
+    machine = str(target.attrs.get("mtriple", own)).partition("-")[0]
+    same = _MACHINE_ALIASES.get(machine, machine) == _MACHINE_ALIASES.get(own, own)
+    return "" if same else machine
 
 
 def _device_exists(target: Any) -> bool:
@@ -96,25 +122,68 @@ def _device_exists(target: Any) -> bool:
 
 
 def link(program: Program) -> None:
+    empty = program.folder / "empty.c"
+    empty.touch()
+    files = program.files or (empty,)
+    if program.links_on_device:  # TVM's server compiles an archive with the device's own compiler
+        with tarfile.open(program.library, "w:gz") as archive:
+            for index, file in enumerate(files):
+                archive.add(file, f"{index}_{file.name}")
+        return
+    compiler = _compiler(program.device)
+    flags = [*program.flags, *(program.device.options if program.device else ())]
+    try:
+        cc.create_shared(str(program.library), list(map(str, files)), flags, cc=compiler)
+    except RuntimeError as problem:
+        lines = str(problem).splitlines()
+        errors = [line.partition("error: ")[2] for line in lines if "error: " in line]
+        causes = [line for line in lines if "multiple definition" in line or "cannot find" in line]
+        reason = (causes or errors or [tvm_reason(problem)])[0].rpartition("): ")[2]
+        advice = (
+            'For the C target, pass config={"tir.disable_vectorize": True}.'
+            if _VECTOR_TYPE.search(reason)
+            else "The compiler's output is in `.details`, and the code in `ex.source`."
+        )
+        raise BuildError(
+            f"The generated code does not compile: {reason}\n{advice}", str(problem)
+        ) from None
+
+
+def _compiler(device: remote.Remote | None) -> str:
+    if device is not None and device.cc is not None:
+        if not shutil.which(device.cc):
+            raise BuildError(
+                f"The cross-compiler {device.cc!r} was not found. Install it, or give its path."
+            )
+        return device.cc
     compiler = os.environ.get("CXX") or cc.get_cc()
     if compiler is None or not shutil.which(compiler):
         raise BuildError(
             "Running a model needs a C++ compiler to link it. Install g++, or set CXX."
         )
-    empty = program.folder / "empty.c"
-    empty.touch()
-    try:
-        files = [str(file) for file in program.files or [empty]]
-        cc.create_shared(str(program.library), files, list(program.flags), cc=compiler)
-    except RuntimeError as problem:
-        errors = [
-            line.partition("error: ")[2] for line in str(problem).splitlines() if "error: " in line
-        ]
-        raise BuildError(
-            f"The generated code does not compile: {errors[0] if errors else tvm_reason(problem)}\n"
-            'For the C target, pass config={"tir.disable_vectorize": True}.',
-            str(problem),
-        ) from None
+    return str(compiler)
+
+
+@contextlib.contextmanager
+def loaded(plan: Plan) -> Iterator[tuple[Any, list[Any]]]:
+    """The plan's library and its devices, here or over RPC."""
+    with _opened(plan.program) as (library, devices, _):
+        yield library, devices
+
+
+@contextlib.contextmanager
+def _opened(program: Program) -> Iterator[tuple[Any, list[Any], Any]]:
+    if program.device is None:
+        library = tvm.runtime.load_module(str(program.library))
+        yield library, [tvm.device(device_type) for device_type in program.device_types], None
+        return
+    with remote.session(program.device) as session:
+        # A session that the user keeps open would answer a known name with the old library.
+        name = f"model_{uuid.uuid4().hex}{program.library.suffix}"
+        session.upload(str(program.library), name)
+        library = session.load_module(name)
+        session.remove(name)
+        yield library, [session.device(kind) for kind in program.device_types], session
 
 
 def load_graph(
@@ -124,7 +193,7 @@ def load_graph(
     weights: Mapping[str, np.ndarray],
     inputs: list[np.ndarray],
 ) -> Any:
-    """A graph executor, ready to run. Fed by position, since an input may be named like a weight."""
+    """A graph executor, ready to run. Fed by position: an input may be named like a weight."""
     executor = graph_executor.create(plan.program.graph_json, library, devices)
     fed = [*inputs, *(weights[buffer.name] for buffer in plan.buffers if buffer.role == "weight")]
     for index, array in enumerate(fed):
@@ -136,16 +205,22 @@ def run(
     plan: Plan, weights: Mapping[str, np.ndarray], inputs: list[np.ndarray]
 ) -> list[np.ndarray]:
     program: Program = plan.program
-    library = tvm.runtime.load_module(str(program.library))
-    devices = [tvm.device(device_type) for device_type in program.device_types]
-    if program.graph_json:
-        executor = load_graph(plan, library, devices, weights, inputs)
-        executor.run()
-        return [arrays.to_numpy(executor.get_output(i)) for i in range(executor.get_num_outputs())]
-    machine = vm.VirtualMachine(
-        vm.Executable.load_exec(bytearray(program.bytecode), library), devices
-    )
-    return flattened(machine.invoke("main", *(arrays.to_tvm(a, devices[0]) for a in inputs)))
+    with _opened(program) as (library, devices, session):
+        if program.graph_json:
+            executor = load_graph(plan, library, devices, weights, inputs)
+            executor.run()
+            outputs = map(executor.get_output, range(executor.get_num_outputs()))
+            return [arrays.to_numpy(output) for output in outputs]
+        bytecode = bytearray(program.bytecode)
+        fed = [arrays.to_tvm(array, devices[0]) for array in inputs]
+        if session is None:
+            machine = vm.VirtualMachine(vm.Executable.load_exec(bytecode, library), devices)
+            return flattened(machine.invoke("main", *fed))
+        # A tuple cannot be returned over RPC, so its fields are fetched afterwards.
+        executable = session.get_function("runtime.Load_Executable")(bytecode, library)
+        machine = vm.VirtualMachine(executable, devices)
+        machine.invoke_stateful("main", *fed)
+        return flattened(machine.get_outputs())
 
 
 def flattened(result: Any) -> list[np.ndarray]:

@@ -1,0 +1,1 @@
+"""Finding out what a model computes, and where that goes wrong."""

@@ -1,0 +1,114 @@
+"""What a bisection found."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relay_explorer.debug import reproducer
+from relay_explorer.debug.bench import Bench
+from relay_explorer.debug.bisection import Bisection
+from relay_explorer.errors import ExplorerError, PluginError
+from relay_explorer.graph import partitions
+from relay_explorer.graph.nodes import Graph
+
+
+class Finding:
+    """`kind` is "ok", "mismatch", "build-error", "crash" or "timeout"; `stage` "build" or "run".
+
+    `nodes` are the ids of the fewest ops that fail, `ops` their names, and `partition` the name of
+    the partition that they are in. `module` holds those ops alone; fed `inputs`, it gives `actual`
+    where the host gives `expected`. `minimal` is false if fewer ops might fail too, and `notes`
+    then say why. `details` is what the failing process printed.
+    """
+
+    def __init__(self, bench: Bench, bisection: Bisection) -> None:
+        self._session, self._trial = bench.session, bisection.best
+        self._settings = reproducer.settings(bench)
+        trial, graph = self._trial, self._trial.piece.graph
+        self.kind, self.stage = trial.kind, trial.stage
+        self.message, self.details = trial.message, trial.details
+        self.builds, self.minimal = bench.builds, bisection.minimal
+        self.notes = tuple(bisection.notes)
+        failing = [] if self.ok else partitions.in_order(graph)
+        self.partitions = tuple(map(partitions.name_of, failing))
+        self.partition = self.partitions[-1] if failing else None
+        self.backend = str(failing[-1].attrs["Compiler"]) if failing else None
+        ids = [i for partition in failing for i in partitions.ops(graph, partition)]
+        self.nodes = tuple(dict.fromkeys(_original(bench.graph, i) for i in ids))
+        self.ops = tuple(bench.graph.nodes[i].op for i in self.nodes)
+        self._backends = sorted({str(partition.attrs["Compiler"]) for partition in failing})
+        self._codegen = b""
+        if failing:  # now, since the codegen may have been mended by the time that this is saved
+            with contextlib.suppress(PluginError):
+                self._codegen = bench.session.children.run(
+                    lambda _: bench.session.dialect.registered_code(self._backends),
+                    "Copying the codegen",
+                    PluginError,
+                )
+
+    @property
+    def ok(self) -> bool:
+        return self.kind == "ok"
+
+    @property
+    def module(self) -> Any:
+        return None if self.ok else self._session.dialect.write(self._trial.piece.graph)
+
+    @property
+    def inputs(self) -> Mapping[str, np.ndarray]:
+        piece = self._trial.piece
+        return {} if self.ok else {n.name: piece.inputs[n.id].copy() for n in piece.graph.inputs}
+
+    @property
+    def expected(self) -> list[np.ndarray] | None:
+        return self._copies(self._trial.piece.expected)
+
+    @property
+    def actual(self) -> list[np.ndarray] | None:
+        return self._copies(self._trial.actual)
+
+    def _copies(self, arrays: list[np.ndarray] | None) -> list[np.ndarray] | None:
+        return None if self.ok or arrays is None else [array.copy() for array in arrays]
+
+    def files(self, *, codegen: bool = True) -> dict[str, bytes]:
+        """By name, the files that `save` writes."""
+        if self.ok:
+            raise ExplorerError("No fault was found, so there is nothing to reproduce.")
+        about = {"summary": repr(self), "backends": self._backends, **self._settings}
+        about.update(partition=self.partition, nodes=self.nodes, ops=self.ops)
+        files = reproducer.files(self._session, self._trial, about)
+        return files | ({"codegen.pickle": self._codegen} if codegen and self._codegen else {})
+
+    def save(self, folder: str | os.PathLike[str], *, codegen: bool = True) -> Path:
+        """Writes a reproducer that needs only TVM and NumPy, and returns the path of its script.
+
+        A codegen that was registered from Python is copied along, with the variables that it
+        reads, unless `codegen` is false.
+        """
+        return reproducer.write(self.files(codegen=codegen), folder)
+
+    @property
+    def headline(self) -> str:
+        if self.ok:
+            return "No fault found"
+        named = [f"{i} ({op})" for i, op in zip(self.nodes[:4], self.ops, strict=False)]
+        more = f" and {len(self.nodes) - 4} more ops" * (len(self.nodes) > 4)
+        return f"{self.kind} at {', '.join(named)}{more} in {' and '.join(self.partitions)}"
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [f"{self.headline}, after {self.builds} builds.", self.message, *self.notes]
+        )
+
+
+def _original(graph: Graph, node_id: str) -> str:
+    """The op of the explorer's module, which a composite with several calls has copies of."""
+    while node_id not in graph.nodes and "#" in node_id:
+        node_id = node_id.rpartition("#")[0]
+    return node_id

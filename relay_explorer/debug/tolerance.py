@@ -1,0 +1,131 @@
+"""How far an output is from the host's, and whether that is too far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from relay_explorer.errors import ExplorerError, RunError
+from relay_explorer.graph.tensors import is_float
+
+Check = Callable[[np.ndarray, np.ndarray], object]
+
+# Coarsest first: rtol, and atol as a share of the largest expected value. A sum that cancels keeps
+# the error of its largest terms, so a fixed atol would suit only values of one size.
+_FLOATS = {
+    "bfloat16": (5e-2, 2e-2),
+    "float16": (1e-2, 5e-3),
+    "float32": (1e-4, 1e-5),
+    "float64": (1e-9, 1e-10),
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one output. `wrong` counts the values beyond the tolerance, of `size`.
+
+    `nonfinite` counts the NaNs and infinities that the host does not have; `first_nonfinite`
+    describes the first. A `remark` takes the place of the figures where they say too little.
+    """
+
+    ok: bool
+    max_abs_error: float
+    wrong: int
+    size: int
+    rtol: float
+    atol: float
+    nonfinite: int = 0
+    first_nonfinite: str = ""
+    remark: str = ""
+
+    def __str__(self) -> str:
+        if self.remark:
+            return self.remark
+        if self.nonfinite:
+            return f"{self.nonfinite} of {self.size} values are not finite: {self.first_nonfinite}"
+        return (
+            f"{self.wrong} of {self.size} values differ from the host's, by up to "
+            f"{self.max_abs_error:.3g} (rtol {self.rtol:.3g}, atol {self.atol:.3g})"
+        )
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A value passes if |actual − expected| ≤ atol + rtol·|expected|, unless `check` decides."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    check: Check | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not (isinstance(value, Real) and value >= 0):
+                raise ExplorerError(f"`{name}` must be a number of 0 or more, not {value!r:.40}.")
+        if self.check is not None and not callable(self.check):
+            raise ExplorerError("`check` must be a function of two arrays: actual and expected.")
+
+    def difference(
+        self, actual: np.ndarray, expected: np.ndarray, dtypes: Iterable[str] = ()
+    ) -> Difference:
+        """`dtypes` are those that the partition computes with."""
+        rtol, atol = _defaults(expected, {*dtypes, expected.dtype.name})
+        rtol = rtol if self.rtol is None else float(self.rtol)
+        atol = atol if self.atol is None else float(self.atol)
+        size = expected.size
+        if actual.shape != expected.shape:
+            remark = f"its shape is {actual.shape}, and the host's is {expected.shape}"
+            return Difference(False, math.inf, size, size, rtol, atol, remark=remark)
+        gaps = _gaps(actual, expected)
+        with np.errstate(all="ignore"):
+            wide = actual.astype(np.float64)
+            allowed = atol + rtol * np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+        wrong = int(np.count_nonzero(gaps > allowed))
+        strays = np.argwhere(np.atleast_1d(~np.isfinite(wide) & (gaps != 0)))
+        first = ""
+        if len(strays):
+            at = tuple(map(int, strays[0]))
+            first = f"{np.atleast_1d(wide)[at]} at {list(at)}".replace("nan", "NaN")
+        largest = float(gaps.max(initial=0.0))
+        ok, remark = (not wrong, "") if self.check is None else self._checked(actual, expected)
+        first = first.replace("inf", "Inf")
+        return Difference(ok, largest, wrong, size, rtol, atol, len(strays), first, remark)
+
+    def _checked(self, actual: np.ndarray, expected: np.ndarray) -> tuple[bool, str]:
+        assert self.check is not None
+        try:
+            verdict = self.check(actual.copy(), expected.copy())
+        except AssertionError as failure:
+            said = " ".join(str(failure).split())[:200]
+            return False, f"`check` fails: {said}" if said else "`check` fails"
+        except Exception as problem:
+            raise RunError(
+                f"`check` raised {type(problem).__name__}: {problem}. It is called with each "
+                "output and the host's, of any op, and returns whether they agree."
+            ) from problem
+        ok = verdict is None or bool(np.all(np.asarray(verdict)))
+        return ok, "" if ok else "`check` fails"
+
+
+def _defaults(expected: np.ndarray, dtypes: set[str]) -> tuple[float, float]:
+    floats = [name for name in _FLOATS if name in dtypes]
+    if is_float(expected.dtype):
+        rtol, share = _FLOATS[floats[0]]
+        sizes = np.abs(expected.astype(np.float64))
+        return rtol, share * (float(sizes[np.isfinite(sizes)].max(initial=0.0)) or 1.0)
+    # Narrow integers that come from a scale may round the other way. Other integers are exact.
+    return 0.0, float(bool(floats) and expected.dtype.kind in "iu" and expected.itemsize <= 2)
+
+
+def _gaps(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Equal NaNs and infinities do not differ; against anything else they differ infinitely."""
+    if expected.dtype.kind in "iu":  # as floats, large neighbours would be equal
+        high, low = np.maximum(actual, expected), np.minimum(actual, expected)
+        return np.subtract(high.astype(np.uint64), low.astype(np.uint64)).astype(np.float64)
+    with np.errstate(all="ignore"):
+        a, e = actual.astype(np.float64), expected.astype(np.float64)
+        gaps = np.where((a == e) | (np.isnan(a) & np.isnan(e)), 0.0, np.abs(a - e))
+    return np.where(np.isnan(gaps), np.inf, gaps)

@@ -1,0 +1,142 @@
+"""From a partition to a C module: a buffer for each value, and the loops of each op in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm import relay
+
+from relay_explorer.examples.demo_accelerator import loops
+from relay_explorer.examples.demo_accelerator.faults import Fault
+from relay_explorer.examples.demo_accelerator.loops import Buffer
+
+_SOURCE = """\
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tvm/runtime/c_runtime_api.h>
+#include <unistd.h>
+
+{declarations}
+extern "C" TVM_DLL int {symbol}(TVMValue* args, int*, int, TVMValue*, int*, void*) {{
+  {body}
+  return 0;
+}}
+
+{data}
+"""
+_OPTIMIZE = '#pragma GCC optimize("O2")\n'
+_WORTH_OPTIMIZING = 20_000  # values in one result; below this, compiling takes longer than running
+
+
+@dataclass
+class Codegen:
+    """What TVM calls as `relay.ext.demo`, with each partition."""
+
+    faults: Sequence[Fault]
+
+    def __call__(self, function: Any) -> Any:
+        symbol = str(function.attrs["global_symbol"])
+        source = _Writer(symbol, self.faults).source(function)
+        return tvm.get_global_func("runtime.CSourceModuleCreate")(source, "cc", [symbol], [])
+
+
+class _Writer:
+    def __init__(self, symbol: str, faults: Sequence[Fault]) -> None:
+        self.symbol, self.faults = symbol, faults
+        self.lines: list[str] = []
+        self.data: dict[str, bytes] = {}
+        self.values: dict[Any, Any] = {}
+        """For each expression, its buffer or its list of them."""
+        self.arguments = self.largest = 0
+
+    def source(self, function: Any) -> str:
+        for param in function.params:
+            self.values[param] = self._passed(param.checked_type, "in")
+        for result in _listed(self._body(function)):
+            out = self._passed(relay.TensorType(result.shape, result.dtype), "out")
+            self.lines.append(
+                f"memcpy({out.name}, {result.name}, {out.size} * sizeof *{out.name});"
+            )
+        arrays = {
+            f"extern const char {name}[]": "".join(map("\\{:o}".format, content))
+            for name, content in self.data.items()
+        }
+        return _OPTIMIZE * (self.largest > _WORTH_OPTIMIZING) + _SOURCE.format(
+            symbol=self.symbol,
+            declarations="".join(f"alignas(8) {array};\n" for array in arrays),
+            body="\n  ".join(self.lines),
+            data="\n".join(f'alignas(8) {array} = "{text}";' for array, text in arrays.items()),
+        )
+
+    def _passed(self, type_: Any, role: str) -> Any:
+        if isinstance(type_, relay.TupleType):
+            return [self._passed(field, role) for field in type_.fields]
+        buffer = Buffer(f"{role}{self.arguments}", type_.concrete_shape, type_.dtype)
+        data = f"((DLTensor*)args[{self.arguments}].v_handle)->data"
+        self.lines.append(f"{buffer.c_type}* {buffer.name} = ({buffer.c_type}*){data};")
+        self.arguments += 1
+        return buffer
+
+    def _body(self, function: Any) -> Any:
+        """Operands come first. A composite's body is visited when it is called."""
+        done: dict[Any, Any] = {param: self.values[param] for param in function.params}
+        pending = [function.body]
+        while pending:
+            expr = pending.pop()
+            if isinstance(expr, relay.Let):
+                raise NotImplementedError("the accelerator takes no let")
+            waiting = [operand for operand in _operands(expr) if operand not in done]
+            if waiting:
+                pending += [expr, *reversed(waiting)]
+            elif expr not in done:
+                done[expr] = self._value(expr, [done[operand] for operand in _operands(expr)])
+        return done[function.body]
+
+    def _value(self, expr: Any, operands: list[Any]) -> Any:
+        if isinstance(expr, relay.Constant):
+            return self.values.get(expr) or self.values.setdefault(expr, self._constant(expr))
+        if isinstance(expr, relay.Tuple):
+            return operands
+        if isinstance(expr, relay.TupleGetItem):
+            return operands[0][expr.index]
+        if isinstance(expr.op, relay.Function):
+            self.lines.append(f"\n  // composite {expr.op.attrs['Composite']}")
+            self.values.update(zip(expr.op.params, operands, strict=True))
+            return self._body(expr.op)
+        return self._op(expr, operands)
+
+    def _constant(self, constant: Any) -> Buffer:
+        array, name = constant.data.numpy(), f"{self.symbol}_data{len(self.data)}"
+        buffer = Buffer(f"c{len(self.data)}", array.shape, array.dtype.name)
+        self.data[name] = array.tobytes()
+        self.lines.append(f"auto {buffer.name} = (const {buffer.c_type}*){name};")
+        return buffer
+
+    def _op(self, call: Any, operands: list[Buffer]) -> Any:
+        op = str(call.op.name)
+        if not loops.supports(call):
+            raise NotImplementedError(f"the accelerator cannot compute this {op}")
+        is_tuple = isinstance(call.checked_type, relay.TupleType)
+        type_ = call.checked_type.fields[0] if is_tuple else call.checked_type
+        out = Buffer(f"v{len(self.lines)}", type_.concrete_shape, type_.dtype, op)
+        self.largest = max(self.largest, out.size)
+        self.lines.append(f"\n  // {op}\n  static {out.c_type} {out.name}[{out.size}];")
+        self.lines.append(loops.EMITTERS[op](out, call.attrs, *operands).replace("\n", "\n  "))
+        for fault in self.faults:
+            if fault.strikes(call, [operand.op for operand in operands]):
+                self.lines.append(fault.code(out.name, out.size, out.dtype))
+        return [out, *operands[3:]] if is_tuple else out  # a batch norm hands on its statistics
+
+
+def _operands(expr: Any) -> list[Any]:
+    if isinstance(expr, relay.TupleGetItem):
+        return [expr.tuple_value]
+    return list(expr.fields if isinstance(expr, relay.Tuple) else getattr(expr, "args", ()))
+
+
+def _listed(value: Any) -> list[Buffer]:
+    return [leaf for field in value for leaf in _listed(field)] if type(value) is list else [value]

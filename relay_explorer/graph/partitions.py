@@ -1,0 +1,194 @@
+"""Partitions: what is in them, and the edit that moves them, or one op of them, to the host."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+
+import pandas as pd
+
+from relay_explorer.errors import BuildError, EditError, ExplorerError
+from relay_explorer.graph import splitting, tables
+from relay_explorer.graph.nodes import Graph, Node, post_order
+from relay_explorer.graph.rewriting import Draft
+
+_STRAIGHT = ("op", "call", "tuple", "getitem", "constant", "argument", "function", "let", "var")
+
+
+def name_of(partition: Node) -> str:
+    return partition.name or str(partition.attrs.get("global_symbol", partition.id))
+
+
+def around(graph: Graph, node: Node) -> Node | None:
+    """The partition that `node` is, is in or calls."""
+    called = [graph.nodes[node.callee]] if node.callee else []
+    functions = (node, *called, *graph.enclosing(node))
+    return next((f for f in functions if f.kind == "function" and "Compiler" in f.attrs), None)
+
+
+def members(graph: Graph, function: Node) -> list[Node]:
+    """All that the function is made of, in order, with what its composites are made of."""
+    nodes = graph.nodes
+    return [nodes[i] for i in post_order([function.id], lambda i: nodes[i].references)[:-1]]
+
+
+def ops(graph: Graph, node: Node) -> list[str]:
+    """The ops of a function or of what a call calls; or the op itself."""
+    if node.kind == "op":
+        return [node.id]
+    function = graph.nodes[node.callee or node.id]
+    return [member.id for member in members(graph, function) if member.kind == "op"]
+
+
+def is_straight(graph: Graph, partition: Node) -> bool:
+    """Whether it only calls ops and functions one after another, and so can be taken apart."""
+    inside = members(graph, partition)
+    callees = (graph.nodes[node.callee] for node in inside if node.kind == "call")
+    plain = all(node.kind in _STRAIGHT for node in inside)
+    return plain and all(callee.kind == "function" for callee in callees)
+
+
+def no_codegen(backends: Iterable[str], dialect: str) -> BuildError:
+    absent = sorted(set(backends))
+    return BuildError(
+        f"This TVM has no codegen for {', '.join(map(repr, absent))}. Register one as "
+        f"{dialect}.ext.{absent[0]}, or call ex.to_host() to run its partitions on the CPU."
+    )
+
+
+def table(graph: Graph, has_codegen: Callable[[str], bool]) -> pd.DataFrame:
+    """`inputs` and `outputs` are the caller's ids for the values that cross the edge."""
+
+    def row(partition: Node) -> tuple[object, ...]:
+        inside = members(graph, partition)
+        calls = [graph.nodes[i] for i in graph.consumers[partition.id] if graph.nodes[i].callee]
+        own = [node.id for node in inside if node.kind == "constant"]
+        passed = dict.fromkeys(i for call in calls for i in call.inputs)
+        return (
+            name_of(partition),
+            partition.attrs["Compiler"],
+            tuple(node.id for node in inside if node.kind == "op"),
+            tuple(str(n.attrs["Composite"]) for n in inside if "Composite" in n.attrs),
+            tuple(i for i in passed if graph.nodes[i].value is None),
+            tuple(i for call in calls for i in _fields(graph, call)),
+            (*own, *(i for i in passed if graph.nodes[i].value is not None)),
+            has_codegen(partition.attrs["Compiler"]),
+        )
+
+    columns = "name backend nodes composites inputs outputs constants has_codegen"
+    return tables.table(map(row, in_order(graph)), columns).astype({"has_codegen": bool})
+
+
+def in_order(graph: Graph) -> list[Node]:
+    """The partitions as they first run, then those that nothing calls."""
+    nodes = graph.nodes
+    order = post_order([graph.main.id], lambda i: nodes[i].references)
+    called = dict.fromkeys([*(nodes[i].callee for i in order), *(p.id for p in graph.partitions)])
+    return [nodes[i] for i in called if i and "Compiler" in nodes[i].attrs]
+
+
+def _fields(graph: Graph, call: Node) -> list[str]:
+    return [i for i in graph.consumers[call.id] if graph.nodes[i].kind == "getitem"] or [call.id]
+
+
+def summary(graph: Graph) -> str:
+    total = sum(node.kind == "op" for node in graph.order)
+    by_backend: dict[str, set[str]] = {}
+    for partition in graph.partitions:
+        by_backend.setdefault(partition.attrs["Compiler"], set()).update(ops(graph, partition))
+    if not by_backend:
+        return "Nothing is offloaded: the module has no partition."
+    offloaded, count = len(set().union(*by_backend.values())), len(graph.partitions)
+    shares = ", ".join(f"{len(found)} to {name}" for name, found in sorted(by_backend.items()))
+    where = f"({shares})" if len(by_backend) > 1 else f"to {next(iter(by_backend))}"
+    return (
+        f"{offloaded} of {total} ops ({offloaded / max(total, 1):.0%}) are offloaded {where}, "
+        f"in {count} partition{'s' * (count != 1)}."
+    )
+
+
+def find(graph: Graph, ref: object, error: type[ExplorerError] = ExplorerError) -> list[Node]:
+    """The partitions of a name, a symbol or a backend; else the node with this id."""
+    for names in (
+        lambda p: (p.id, name_of(p), p.attrs.get("global_symbol")),
+        lambda p: (p.attrs["Compiler"],),
+    ):
+        if isinstance(ref, str) and (found := [p for p in graph.partitions if ref in names(p)]):
+            return found
+    if isinstance(ref, str) and ref not in graph.nodes and not ref.startswith(("%", "meta[")):
+        close = difflib.get_close_matches(ref, [name_of(p) for p in graph.partitions], n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise error(f"There is no partition {ref!r}.{hint} `ex.partitions` lists them.")
+    return [graph.find(ref, error)]
+
+
+def to_host(graph: Graph, refs: Sequence[str] | None) -> Graph:
+    """Partitions move whole, and ops alone or with their composite. None stands for all."""
+    if not graph.partitions:
+        raise EditError("The module has no partition: all of it runs on the host already.")
+    named = (
+        graph.partitions if refs is None else [n for r in refs for n in find(graph, r, EditError)]
+    )
+    if not named:
+        raise EditError("Name a partition or an op to move, or none to move them all.")
+    whole: dict[str, Node] = {}
+    single: dict[str, set[str]] = {}
+    for node in named:
+        partition = _movable(graph, node)
+        if partition.id in (node.id, node.callee):
+            whole[partition.id] = partition
+        else:
+            single.setdefault(partition.id, set()).update(_units_of(graph, partition, node))
+    draft = Draft(graph)
+    for partition in whole.values():
+        dissolve(draft, partition)
+    for partition_id, units in single.items():
+        if partition_id not in whole:
+            splitting.split(draft, graph.nodes[partition_id], units)
+    return draft.finish()
+
+
+def refuse_placeholder(partition: Node, error: type[ExplorerError] = ExplorerError) -> None:
+    if partition.attrs.get("Placeholder"):
+        raise error(
+            f"{partition.id} only stands in for a function that the source did not hold, so it "
+            "has no ops to run. Open the whole module, or cut the graph above its call.",
+            node=partition.id,
+        )
+
+
+def _movable(graph: Graph, node: Node) -> Node:
+    partition = around(graph, node)
+    if partition is None:
+        raise EditError(f"{node.id} is in no partition: it is on the host already.", node=node.id)
+    refuse_placeholder(partition, EditError)
+    readers = (graph.nodes[i] for i in graph.consumers[partition.id])
+    if any(r.kind != "let" and (r.kind != "call" or r.callee != partition.id) for r in readers):
+        raise EditError(f"{partition.id} is passed as a value, so it cannot be moved.")
+    return partition
+
+
+def _units_of(graph: Graph, partition: Node, node: Node) -> list[str]:
+    """The op, or the calls of the composite around it: a backend took that only as a whole."""
+    if node.kind not in ("op", "call", "function"):
+        raise EditError(f"{node.id} computes nothing: its kind is {node.kind}.", node=node.id)
+    if not is_straight(graph, partition):
+        raise EditError(
+            f"{partition.id} has control flow, so it cannot be split. Move all of it.", node=node.id
+        )
+    own = (unit for unit in members(graph, partition) if unit.scope == partition.id)
+    return [
+        unit.id
+        for unit in own
+        if unit.computes
+        and (unit is node or (unit.callee and node.id in graph.upstream([unit.callee])))
+    ]
+
+
+def dissolve(draft: Draft, function: Node) -> None:
+    """Outermost first, so that each copy of a function takes its composites along."""
+    inner = [node for node in members(draft.graph, function) if node.kind == "function"]
+    draft.dissolve(function.id)
+    for nested in reversed(inner):
+        if not nested.attrs.keys().isdisjoint(("Composite", "Compiler", "Primitive")):
+            draft.dissolve(nested.id)
