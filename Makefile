@@ -17,7 +17,7 @@ export TOPHUB_LOCATION ?= NONE
 .PHONY: lab test lint test-slow bench pins
 
 lab: $(VENV_$(TVM))/.lab
-	$(VENV_$(TVM))/bin/jupyter lab --ip=127.0.0.1 $(LAB_FLAGS) $(NOTEBOOK_$(TVM))
+	$(VENV_$(TVM))/bin/jupyter lab --ip=127.0.0.1 --allow-root $(LAB_FLAGS) $(NOTEBOOK_$(TVM))
 
 test: lint $(VENV_relax)/.all
 	$(RELAY)/pytest -n 2 --dist loadfile --ignore tests/relax

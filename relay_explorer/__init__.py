@@ -1,5 +1,7 @@
 """See a TVM model, read its kernels, edit it and rebuild: start with `explore`."""
 
+from relay_explorer.debug.finding import Finding
+from relay_explorer.dialects.remote import Remote
 from relay_explorer.errors import (
     BuildError,
     EditError,
@@ -8,6 +10,7 @@ from relay_explorer.errors import (
     PluginError,
     RunError,
 )
+from relay_explorer.examples.gallery import example, gallery
 from relay_explorer.explorer import Explorer
 from relay_explorer.opening import explore
 
@@ -16,8 +19,12 @@ __all__ = [
     "EditError",
     "Explorer",
     "ExplorerError",
+    "Finding",
     "LoadError",
     "PluginError",
+    "Remote",
     "RunError",
+    "example",
     "explore",
+    "gallery",
 ]

@@ -1,0 +1,39 @@
+"""The `relay-explorer` command. Exits with 0, with 1 for a fault found, or with 2 for an error."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from relay_explorer.cli.arguments import parse
+from relay_explorer.errors import ExplorerError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(list(sys.argv[1:] if argv is None else argv))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            status = int(arguments.run(arguments) or 0)
+        sys.stdout.flush()
+        return status
+    except ExplorerError as error:
+        if arguments.verbose and error.details:
+            print(error.details, file=sys.stderr)
+        _tell(str(error))
+        if arguments.json:
+            found = {"error": type(error).__name__, "message": str(error), "node": error.node}
+            print(json.dumps(found))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _tell(message: str) -> None:
+    print(f"relay-explorer: {message}", file=sys.stderr)

@@ -1,0 +1,82 @@
+"""The command line's grammar."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from importlib.metadata import version
+
+from relay_explorer.cli import commands, doctor, lab
+
+_FILE = "a model that rx.explore opens, or example:NAME"
+
+
+def parse(argv: list[str]) -> Namespace:
+    parser = ArgumentParser(
+        prog="relay-explorer",
+        description="Look inside a TVM model. With no command, `lab` is meant.",
+        epilog="Exit codes: 0 done, 1 a fault was found, 2 an error.",
+    )
+    parser.add_argument("--version", action="version", version=version("relay-explorer"))
+    choices = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, run: Callable[[Namespace], int | None], about: str) -> ArgumentParser:
+        added = choices.add_parser(name, help=about, description=about)
+        added.set_defaults(run=run, json=False)
+        added.add_argument("-v", "--verbose", action="store_true", help="show TVM's own output")
+        if name != "lab":
+            added.add_argument("--json", action="store_true", help="print JSON")
+        if name != "doctor":
+            added.add_argument(
+                "file", metavar="FILE", nargs="?" if name == "lab" else None, help=_FILE
+            )
+            _add_opening(added)
+        return added
+
+    opening = command("lab", lab.run, "open JupyterLab on a model, or on a copy of the lessons")
+    opening.epilog = "Whatever follows -- goes to JupyterLab, as in: -- --no-browser --port 9999"
+    source = command("source", commands.source, "print the kernel that computes a node")
+    source.add_argument("node", metavar="NODE", nargs="?", help="an id or a kernel; default: all")
+    source.add_argument("--lang", default="c", help="relay, relax, tir, c, llvm, asm or device")
+    command("nodes", commands.nodes, "list the nodes and their ids")
+    command("constants", commands.constants, "list the constants")
+    command("order", commands.order, "list the kernel calls, in the order in which they run")
+    _add_export(command("export", commands.export, "write a page, a figure or standalone C"))
+    _add_bisect(command("bisect", commands.bisect, "find the op that a codegen gets wrong"))
+    command("doctor", doctor.run, "say what is installed, and what is missing")
+
+    if not argv or argv[0] not in (*choices.choices, "-h", "--help", "--version"):
+        argv = ["lab", *argv]
+    split = argv.index("--") if argv[0] == "lab" and "--" in argv else len(argv)
+    return parser.parse_args(argv[:split], Namespace(jupyter=argv[split + 1 :]))
+
+
+def _add_opening(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("opening the model")
+    group.add_argument("--params", metavar="FILE", help="a .params or .npz file")
+    group.add_argument("--inputs", metavar="FILE", help="a .npz or .npy file; default: random")
+    group.add_argument("--target", help="default: llvm")
+    group.add_argument("--opt-level", type=int, metavar="N", help="default: 3")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one build or run")
+    group.add_argument("--trust", action="store_true", help="open a file that runs code")
+    group.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file to import first, such as one that registers a codegen",
+    )
+
+
+def _add_export(parser: ArgumentParser) -> None:
+    parser.add_argument("--html", metavar="OUT", help="one page that needs no Python or network")
+    parser.add_argument("--weights", action="store_true", help="put the weights in the page too")
+    parser.add_argument("--svg", metavar="OUT", help="a figure of the graph")
+    parser.add_argument("--c", metavar="OUT", help="a folder of C, with a Makefile")
+
+
+def _add_bisect(parser: ArgumentParser) -> None:
+    parser.add_argument("--rtol", type=float, help="default: suits the dtype")
+    parser.add_argument("--atol", type=float, help="default: suits the dtype")
+    parser.add_argument("--save", metavar="FOLDER", help="write a reproducer there")

@@ -1,0 +1,62 @@
+"""The commands that work on one model. Each only calls the explorer's public methods."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from relay_explorer.cli.model import open_model
+from relay_explorer.cli.output import progress, show, show_table
+from relay_explorer.errors import ExplorerError
+
+
+def source(arguments: Namespace) -> None:
+    explorer, node = open_model(arguments), arguments.node
+    with progress(explorer):
+        text = explorer.source(node, arguments.lang)
+        kernel = explorer.kernel_of(node).name if node else None
+    show(arguments, text, {"node": node, "kernel": kernel, "lang": arguments.lang, "source": text})
+
+
+def nodes(arguments: Namespace) -> None:
+    table = open_model(arguments).nodes
+    show_table(
+        arguments,
+        table if arguments.json else table[["kind", "op", "shape", "dtype", "layer", "inputs"]],
+    )
+
+
+def constants(arguments: Namespace) -> None:
+    show_table(arguments, open_model(arguments).constants)
+
+
+def order(arguments: Namespace) -> None:
+    explorer = open_model(arguments)
+    with progress(explorer):
+        steps = explorer.steps
+    show_table(arguments, steps)
+
+
+def export(arguments: Namespace) -> None:
+    wanted = {kind: path for kind in ("html", "svg", "c") if (path := getattr(arguments, kind))}
+    if not wanted:
+        raise ExplorerError("Say what to write: --html OUT, --svg OUT or --c OUT.")
+    explorer = open_model(arguments)
+    with progress(explorer):
+        if arguments.c:
+            explorer.export_c(arguments.c)
+        if arguments.html:
+            explorer.export_html(arguments.html, weights=arguments.weights)
+        if arguments.svg:
+            explorer.export_svg(arguments.svg)
+    show(arguments, "\n".join(f"wrote {path}" for path in wanted.values()), wanted)
+
+
+def bisect(arguments: Namespace) -> int:
+    explorer = open_model(arguments)
+    with progress(explorer):
+        finding = explorer.bisect(rtol=arguments.rtol, atol=arguments.atol, progress=False)
+    script = str(finding.save(arguments.save)) if arguments.save and not finding.ok else None
+    fields = ("kind", "stage", "partition", "nodes", "ops", "message", "builds", "minimal")
+    data = {name: getattr(finding, name) for name in fields} | {"reproducer": script}
+    show(arguments, repr(finding) + (f"\nwrote {script}" if script else ""), data)
+    return 0 if finding.ok else 1

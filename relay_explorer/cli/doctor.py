@@ -1,0 +1,84 @@
+"""What is installed, whether it works, and what to install."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+from argparse import Namespace
+from dataclasses import asdict, dataclass
+from importlib import metadata
+
+from relay_explorer import dialects
+from relay_explorer.build.cache import KernelCache
+from relay_explorer.cli.output import show
+from relay_explorer.dialects.survey import survey
+from relay_explorer.errors import ExplorerError
+from relay_explorer.examples.gallery import example
+
+
+@dataclass(frozen=True)
+class Check:
+    """`advice` is what to do if something is missing; the explorer cannot do without a `vital` one."""
+
+    name: str
+    found: str
+    advice: str = ""
+    vital: bool = False
+
+
+def run(arguments: Namespace) -> int:
+    checks = [Check("Python", platform.python_version()), *_tvm(), _compiler(), _cache()]
+    checks += map(_extra, ("torch", "onnx", "tflite"))
+    if not any(check.vital for check in checks):
+        checks.append(_trial())
+    lines = (
+        f"{check.name:<12} {check.found}" + (f"\n{'':<12} → {check.advice}" * bool(check.advice))
+        for check in checks
+    )
+    healthy = not any(check.vital for check in checks)
+    show(arguments, "\n".join(lines), {"ok": healthy, "checks": list(map(asdict, checks))})
+    return 0 if healthy else 1
+
+
+def _tvm() -> list[Check]:
+    try:
+        dialect = dialects.installed()
+    except ExplorerError as error:
+        return [Check("TVM", "none that can be used", str(error), vital=True)]
+    found = survey(dialect.name)
+    no_llvm = "llvm" not in found.targets
+    return [
+        Check("TVM", f"{found.version}, with {dialect.name}, in {found.folder}"),
+        Check("targets", ", ".join(found.targets), "Build TVM with USE_LLVM." * no_llvm, no_llvm),
+        Check("codegens", ", ".join(filter(dialect.has_codegen, found.backends)) or "none"),
+    ]
+
+
+def _compiler() -> Check:
+    for name in filter(None, (os.environ.get("CXX"), "g++", "clang++", "c++")):
+        if path := shutil.which(name):
+            return Check("compiler", path)
+    return Check("compiler", "none", "Install g++ or clang++, or set CXX.", vital=True)
+
+
+def _cache() -> Check:
+    cache = KernelCache()
+    advice = "It cannot be used, so every build compiles all kernels. Set RELAY_EXPLORER_CACHE."
+    return Check("cache", str(cache.folder), "" if cache.usable else advice)
+
+
+def _extra(name: str) -> Check:
+    try:
+        return Check(name, metadata.version(name))
+    except metadata.PackageNotFoundError:
+        return Check(name, "not installed", f'To open such models: pip install ".[{name}]"')
+
+
+def _trial() -> Check:
+    try:
+        explorer = example("mlp")
+        explorer.run(explorer.inputs)
+    except ExplorerError as error:
+        return Check("trial build", "failed", str(error), vital=True)
+    return Check("trial build", "a small model builds and runs")

@@ -1,0 +1,75 @@
+"""Opening JupyterLab on a model, or on a copy of the lessons. No existing file is overwritten."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import nbformat
+from nbformat import v4
+
+from relay_explorer import dialects
+from relay_explorer.cli.model import EXAMPLE, keywords, open_model
+from relay_explorer.errors import ExplorerError
+
+_PACKAGE = Path(__file__).parents[1]
+_LESSONS = Path("relay-explorer-lessons")
+
+
+def run(arguments: Namespace) -> None:
+    try:
+        notebook = _copy_lessons() if arguments.file is None else _write_notebook(arguments)
+    except OSError as problem:
+        raise ExplorerError(
+            f"Cannot write a notebook in this folder: {problem.strerror}."
+        ) from None
+    print(f"Opening {notebook}", file=sys.stderr, flush=True)
+    command = [sys.executable, "-m", "jupyterlab", "--ip=127.0.0.1", "--allow-root"]
+    os.execv(sys.executable, [*command, *arguments.jupyter, str(notebook)])
+
+
+def _copy_lessons() -> Path:
+    """Returns the first lesson for the TVM that is installed."""
+    dialect = dialects.installed().name
+    # A wheel has them inside the package, and a checkout beside it.
+    folder = next(f for f in (_PACKAGE / "notebooks", _PACKAGE.parent / "notebooks") if f.is_dir())
+    lessons = sorted(folder.glob("*.ipynb"))
+    _LESSONS.mkdir(exist_ok=True)
+    for lesson in lessons:
+        if not (_LESSONS / lesson.name).exists():
+            shutil.copyfile(lesson, _LESSONS / lesson.name)
+    return _LESSONS / next((n for n in lessons if dialect in n.name), lessons[0]).name
+
+
+def _write_notebook(arguments: Namespace) -> Path:
+    open_model(arguments)  # a mistake is better told here than in a cell
+    name = arguments.file.removeprefix(EXAMPLE)
+    opener = "explore" if name == arguments.file else "example"
+    words = [repr(name), *(f"{key}={value!r}" for key, value in keywords(arguments).items())]
+    imports = [f"%run {i!r}" if i.endswith(".py") else f"import {i}" for i in arguments.imports]
+    lines = ["import relay_explorer as rx", *imports, "", f"ex = rx.{opener}({', '.join(words)})"]
+    code = "\n".join([*lines, "ex"])
+    stem = Path(name).stem
+    for number in itertools.count(1):
+        path = Path(f"{stem}.ipynb" if number == 1 else f"{stem}-{number}.ipynb")
+        if not path.exists():
+            cells = [
+                v4.new_markdown_cell("Run the cell below: Shift + Enter."),
+                v4.new_code_cell(code),
+            ]
+            kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+            nbformat.write(v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+        if _has_cell(path, code):
+            break
+    return path
+
+
+def _has_cell(path: Path, code: str) -> bool:
+    try:
+        return any(cell.source == code for cell in nbformat.read(path, 4).cells)
+    except (ValueError, OSError, nbformat.ValidationError):
+        return False
