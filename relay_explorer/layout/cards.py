@@ -112,6 +112,8 @@ def clipped(text: str, length: int = 30) -> str:
 
 @lru_cache(maxsize=1 << 12)
 def shape_label(type_: Type | None) -> str:
+    if isinstance(type_, TensorType) and len(type_.shape) == 1:
+        return f"({type_.shape[0]},)"  # a bare number would pass for an operand's
     if isinstance(type_, TensorType):
         return "×".join(map(str, type_.shape)) or "scalar"
     return f"tuple of {len(type_.fields)}" if isinstance(type_, TupleType) else ""

@@ -75,10 +75,11 @@ def _dot(outline: Outline, *, clusters: bool) -> str:
         inside.setdefault(outline.boxes[index][0], []).append(cluster)
     lines += inside[-1]
     edges = dict.fromkeys(outline.edges)
-    for source, target in edges:
-        together = source != ENTRY and outline.cards[source][2] == outline.cards[target][2]
-        lines.append(f"{source} -> {target} [weight={4 if together else 2}];")
     sources, targets = {s for s, _ in edges}, {t for _, t in edges}
+    for source, target in edges:
+        aside = source != ENTRY and source not in targets  # the main path stays straight
+        together = source != ENTRY and outline.cards[source][2] == outline.cards[target][2]
+        lines.append(f"{source} -> {target} [weight={1 if aside else 4 if together else 2}];")
     last = len(outline.cards) - 1
     if ENTRY in sources:
         lines.append(f"{ENTRY} [width=0.1];")

@@ -128,7 +128,8 @@ def _cuts(
         for source, _ in card.reads:
             if (source, card.id) not in far:
                 start = place[source]
-                low, high = (start + 1, index) if start < index else (index, start)
+                below = start + bool(cards[start].reads)  # inputs stay side by side
+                low, high = (below, index) if start < index else (index, start)
                 change[low] += 1
                 change[high] -= 1
         for box in chains[card.box]:

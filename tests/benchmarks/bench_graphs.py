@@ -90,10 +90,10 @@ def measure(lab, ops, mask):
     frames = widget.graph.evaluate(PAN)
     click = statistics.median(widget.root.evaluate(CLICKS))
     in_dom = widget.root.locator(".rx-card").count()
-    widget.select("%504")
+    widget.select("%501")
     before = lab.value("ex.widget.screen.stage.cache.misses")
-    lab.python("ex.delete('%504')")
-    widget.node("%504").wait_for(state="detached")
+    lab.python("ex.delete('%501')")
+    widget.node("%501").wait_for(state="detached")
     again = lab.value("ex.widget.screen.stage.cache.misses") - before
     print(
         f"{ops:>7,}{' + mask' if mask else '':7} {paint:9.2f} s {opened - start:9.2f} s "

@@ -13,13 +13,19 @@ export function toolbar(app, search, fullScreen) {
   const rebuild = button("Rebuild", "rebuild", { title: "Build what changed, then run" });
   const run = button("Run", "run", { title: "Run on the explorer's inputs" });
   const targets = h("datalist", { id: `rx-targets-${app.name}` }, TARGETS.map((value) => h("option", { value })));
+  let tried = "";
   const target = h("input", {
     type: "text", class: "rx-target", list: targets.id, "aria-label": "Target", spellcheck: "false",
-    onchange: () => target.value.trim() && app.command("target", target.value),
+    // With a list attached, Enter fires no change event.
+    onchange: sendTarget, onkeydown: ({ key }) => key === "Enter" && sendTarget(),
     // A list only offers what matches the text, so the text steps aside while it is open.
     onpointerdown: ({ offsetX }) => offsetX > target.clientWidth - 28 && (target.value = ""),
     onblur: () => (target.value = target.placeholder),
   });
+  function sendTarget() {
+    const typed = target.value.trim();
+    if (typed && typed !== target.placeholder && typed !== tried) app.command("target", (tried = typed));
+  }
   const levels = ["0", "1", "2", "3", "4"].map((level) => [level, `opt ${level}`]);
   const opt = menu("Opt level", levels, "3", (level) => app.command("opt", level));
   const views = [["ops", "Ops"], ["kernels", "Kernels"]].map(([value, label]) =>
@@ -39,6 +45,7 @@ export function toolbar(app, search, fullScreen) {
     undo.disabled = !state.undo;
     redo.disabled = !state.redo;
     rebuild.classList.toggle("rx-primary", state.due);
+    if (!state.problem) tried = "";
     const typing = document.activeElement === target && target.placeholder === state.target;
     if (!typing) target.value = state.target;
     target.placeholder = target.title = state.target;
