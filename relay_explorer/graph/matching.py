@@ -1,0 +1,259 @@
+"""Which node of one graph is which node of another, by structure alone.
+
+Pairs grow outward from the inputs and results, the most convincing first. Where both fronts stall
+at a rewritten stretch, a short search looks past it.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from relay_explorer.graph.nodes import Graph, Node
+from relay_explorer.graph.tensors import Tensor
+
+Attrs = Callable[[Node], Mapping[str, Any]]
+"""Gives an op's attributes as plain values."""
+
+_SEARCH = 64  # nodes looked at past a stalled front
+_MOST_COMBINATIONS = 64
+
+
+class Side:
+    """One graph, with what its nodes are compared by. `hints` are equal for nodes known to pair."""
+
+    def __init__(self, graph: Graph, attrs: Attrs, hints: Mapping[str, Hashable] | None = None):
+        self.graph, self.nodes, self.hints = graph, graph.nodes, hints or {}
+        self.attrs = {node.id: _attrs_of(node, attrs) for node in graph.order}
+        self.partner: dict[str, str] = {}
+        self.readers: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        self.passed: dict[str, list[str]] = defaultdict(list)
+        """For a function's parameter, what the calls pass for it."""
+        for node in graph.order:
+            for position, operand in self.operands(node.id):
+                self.readers[operand].append((node.id, position))
+            if node.kind == "call" and self.nodes[node.callee].kind == "function":
+                for param, given in zip(self.nodes[node.callee].params, node.inputs, strict=False):
+                    self.passed[param].append(given)
+        self.own: dict[str, int] = {}
+        self.above: dict[str, int] = {}
+        self.below: dict[str, int] = {}
+
+    def operands(self, node_id: str) -> list[tuple[int, str]]:
+        """By position; a function's result and a callee, which have none, are at -1."""
+        node = self.nodes[node_id]
+        if node.kind == "function":
+            return [*enumerate(node.params), (-1, node.result)]
+        return [*enumerate(node.inputs), *([(-1, node.callee)] if node.callee else [])]
+
+    def label(self, node_id: str) -> tuple[str, str]:
+        node = self.nodes[node_id]
+        return ("constant" if node.value else node.kind), node.op
+
+    def fingerprint(self, digest: Callable[[Tensor], int]) -> None:
+        """Hashes of each node with its constants, with all that it reads, and with all readers."""
+        plain = {i: hash((self.label(i), repr(attrs))) for i, attrs in self.attrs.items()}
+        for node in self.graph.order:
+            if node.value is not None:
+                self.own[node.id] = self.above[node.id] = digest(node.value)
+                continue
+            values = [self.own[i] for i in node.inputs if self.nodes[i].value]
+            self.own[node.id] = hash((plain[node.id], *values))
+            read = (self.above.get(i) for i in node.references)
+            self.above[node.id] = hash((plain[node.id], node.kind == "input" and node.name, *read))
+        for node in reversed(self.graph.order):
+            readers = sorted((self.below.get(i, 0), at) for i, at in self.readers[node.id])
+            self.below[node.id] = hash((self.own[node.id], *readers))
+
+    def free(self, ids: Iterable[str]) -> list[str]:
+        """Those that are unpaired. Constants are left for last, to follow their readers."""
+        return [i for i in ids if i not in self.partner and self.nodes[i].value is None]
+
+    def search(self, start: str, upward: bool) -> dict[str, int]:
+        """The unpaired nodes on one side of `start`, with their distances."""
+        found: dict[str, int] = {}
+        level, distance = [start], 0
+        while level and len(found) < _SEARCH:
+            if upward:
+                near = [j for i in level for j in (*self.nodes[i].references, *self.passed[i])]
+            else:
+                near = [j for i in level for j, _ in self.readers[i]]
+                near += [self.nodes[i].callee for i in level if self.nodes[i].callee]
+            level = [i for i in self.free(dict.fromkeys(near)) if i not in found][:_SEARCH]
+            found.update(dict.fromkeys(level, distance))
+            distance += 1
+        return found
+
+
+def _attrs_of(node: Node, attrs: Attrs) -> dict[str, Any]:
+    if node.kind == "op":
+        return dict(attrs(node))
+    return {} if node.value is not None else dict(sorted(node.attrs.items()))
+
+
+def match(a: Side, b: Side) -> None:
+    """Fills in each side's `partner`."""
+    _Matcher(a, b).run()
+
+
+class _Matcher:
+    def __init__(self, a: Side, b: Side) -> None:
+        self.a, self.b = a, b
+        self._queue: list[tuple[float, int, str, str]] = []
+        self._turn = itertools.count()
+        self._fresh: list[tuple[str, str]] = []
+        digest = _digester(a.graph, b.graph)
+        a.fingerprint(digest)
+        b.fingerprint(digest)
+
+    def run(self) -> None:
+        a, b = self.a, self.b
+        self._pair_signatures()
+        for x, y in self._unique(lambda s, i: i in s.hints and (s.hints[i], s.label(i))):
+            self._pair(x, y)
+        for x, y in self._unique(lambda s, i: (s.above[i], s.below[i])):
+            self._pair(x, y)
+        for x, y in self._unique(lambda s, i: _has_weights(s, i) and s.own[i]):
+            self._offer(x, y)
+        while self._queue or self._fresh:
+            while self._queue:
+                *_, x, y = heapq.heappop(self._queue)
+                self._pair(x, y)
+            stalled, self._fresh = self._fresh, []
+            for x, y in stalled:
+                self._look_past(x, y)
+        self._pair_replaced()
+        self._pair_constants(lambda x, y: a.own[x] == b.own[y])
+        self._pair_constants(lambda x, y: True)
+        same = {n.value: n.id for n in a.graph.constants if n.id not in a.partner}
+        for node in b.graph.constants:
+            if node.value in same:
+                self._pair(same[node.value], node.id)
+
+    def _pair_signatures(self) -> None:
+        """Global functions go by name, and so do the parameters of main, or else by position."""
+        a, b = self.a, self.b
+        olds, news = a.graph.main.params, b.graph.main.params
+        named = _grouped(news, lambda i: b.nodes[i].name)
+        for name, group in _grouped(olds, lambda i: a.nodes[i].name).items():
+            for x, y in zip(group, named.get(name, ()), strict=False):
+                self._pair(x, y)
+        for x, y in zip(olds, news, strict=False):
+            self._pair(x, y)
+        for name in a.graph.functions:
+            if name in b.graph.functions:
+                self._pair(name, name)
+
+    def _unique(self, key: Callable[[Side, str], Hashable]) -> list[tuple[str, str]]:
+        """The unpaired nodes whose key, unless it is false, occurs once on each side."""
+        a, b = self.a, self.b
+        olds = _grouped(a.free(a.attrs), lambda i: key(a, i))
+        news = _grouped(b.free(b.attrs), lambda i: key(b, i))
+        return [
+            (group[0], news[found][0])
+            for found, group in olds.items()
+            if found and len(group) == len(news.get(found, ())) == 1
+        ]
+
+    def _pair(self, x: str, y: str) -> None:
+        a, b = self.a, self.b
+        if x in a.partner or y in b.partner:
+            return
+        a.partner[x], b.partner[y] = y, x
+        self._fresh.append((x, y))
+        theirs = dict(b.operands(y))
+        for position, operand in a.operands(x):
+            if position in theirs:
+                self._offer(operand, theirs[position])
+        readers = _grouped(b.readers[y], lambda use: (b.label(use[0]), use[1]))
+        for key, uses in _grouped(a.readers[x], lambda use: (a.label(use[0]), use[1])).items():
+            olds, news = a.free(i for i, _ in uses), b.free(i for i, _ in readers.get(key, ()))
+            few = len(olds) * len(news) <= _MOST_COMBINATIONS
+            for old, new in itertools.product(olds, news) if few else zip(olds, news, strict=False):
+                self._offer(old, new)
+
+    def _offer(self, x: str, y: str, distance: int = 0) -> None:
+        a, b = self.a, self.b
+        if not (a.free([x]) and b.free([y])) or a.label(x) != b.label(y):
+            return
+        if x in a.hints and y in b.hints and a.hints[x] != b.hints[y]:
+            distance += 8
+        theirs = dict(b.operands(y))
+        reads = any(a.partner.get(i, 0) == theirs.get(at) for at, i in a.operands(x))
+        is_read = not {(a.partner.get(i), at) for i, at in a.readers[x]}.isdisjoint(b.readers[y])
+        score = (
+            3 * (reads + is_read)
+            + 4 * ((a.above[x] == b.above[y]) + (a.below[x] == b.below[y]))
+            + 5 * (a.own[x] == b.own[y])
+            + (a.attrs[x] == b.attrs[y])
+            + (a.nodes[x].type == b.nodes[y].type)
+        )
+        heapq.heappush(self._queue, (distance - score, next(self._turn), x, y))
+
+    def _look_past(self, x: str, y: str) -> None:
+        for upward in (True, False):
+            olds = self.a.search(x, upward)
+            news = self.b.search(y, upward) if olds else {}
+            alike = _grouped(news, self.b.label)
+            for label, group in _grouped(olds, self.a.label).items():
+                for old, new in itertools.product(group[:3], alike.get(label, [])[:3]):
+                    self._offer(old, new, olds[old] + news[new])
+
+    def _pair_replaced(self) -> None:
+        """Two different ops pair if they are known to, or if they stand in the same place."""
+        a, b = self.a, self.b
+        for x, y in self._unique(lambda s, i: s.nodes[i].kind == "op" and s.hints.get(i)):
+            self._pair(x, y)
+        for node in reversed(a.graph.order):
+            if node.id not in a.partner:
+                continue
+            theirs = dict(b.operands(a.partner[node.id]))
+            for position, x in a.operands(node.id):
+                old, new = a.nodes[x], b.nodes[theirs.get(position, b.graph.main.id)]
+                reads = [a.partner.get(i) for i in old.inputs[:1]]
+                if old.kind == new.kind == "op" and reads == list(new.inputs[:1]):
+                    self._pair(old.id, new.id)
+
+    def _pair_constants(self, agree: Callable[[str, str], bool]) -> None:
+        a, b = self.a, self.b
+        for node in a.graph.constants:
+            for reader, position in a.readers[node.id]:
+                theirs = dict(b.operands(a.partner[reader])) if reader in a.partner else {}
+                other = theirs.get(position)
+                if other and b.nodes[other].value is not None and agree(node.id, other):
+                    self._pair(node.id, other)
+
+
+def _has_weights(side: Side, node_id: str) -> bool:
+    values = (side.nodes[i].value for i in side.nodes[node_id].inputs)
+    return any(value is not None and value.size > 1 for value in values)
+
+
+def _grouped(items: Iterable[Any], key: Callable[[Any], Hashable]) -> dict[Hashable, list[Any]]:
+    groups: dict[Hashable, list[Any]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _digester(a: Graph, b: Graph) -> Callable[[Tensor], int]:
+    """Reads only those weights that may have a copy on the other side."""
+    olds, news = ({n.value for n in graph.constants if n.value} for graph in (a, b))
+    copied = {t.type for t in olds - news} & {t.type for t in news - olds}
+
+    def digest(tensor: Tensor) -> int:
+        if tensor.size > 1 and tensor.type not in copied:
+            return id(tensor)
+        return hash((tensor.type, checksum(tensor.array())))
+
+    return digest
+
+
+def checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

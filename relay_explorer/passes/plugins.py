@@ -1,0 +1,109 @@
+"""A pass in a shared library. The notebook never loads it: each use does, in a new child.
+
+So a library that aborts on loading harms nothing, and one that was built again is the one used.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relay_explorer.build.child import Children
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.protocol import Dialect
+from relay_explorer.errors import ExplorerError, PluginError
+from relay_explorer.passes import diagnosis
+
+_NAMES_LISTED = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plugin:
+    """Give it to `ex.apply`. The global `name`, called with `args`, makes the pass."""
+
+    path: Path
+    name: str
+    args: tuple[Any, ...] = ()
+    source: Path | None = None
+    include_dirs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+
+    def python(self) -> str:
+        options = {"include_dirs": self.include_dirs, "flags": self.flags, "args": self.args}
+        words = [repr(str(self.source or self.path)), repr(self.name)]
+        words += [f"{key}={list(value)!r}" for key, value in options.items() if value]
+        return f"rx.{'compile' if self.source else 'load'}_pass({', '.join(words)})"
+
+    def __repr__(self) -> str:
+        return f"<pass {self.name} from {(self.source or self.path).name}>"
+
+    def make(self, dialect: Dialect, loaded: dict[Path, Mapping[str, Callable[..., Any]]]) -> Any:
+        """Child. `loaded` has the globals of the libraries that this child has loaded so far."""
+        if self.path not in loaded:
+            try:
+                loaded[self.path] = dialect.load_plugin(self.path)
+            except OSError as failure:
+                told = diagnosis.refused(self.path, str(failure), dialect.plugin_kit())
+                raise PluginError(told, str(failure)) from None
+        registered = loaded[self.path]
+        if self.name not in registered:
+            raise PluginError(self._wrong_name(sorted(registered)))
+        try:
+            made = registered[self.name](*self.args)
+        except Exception as failure:
+            raise PluginError(
+                f"Calling {self.name}{self.args!r} failed: {tvm_reason(failure)}\n"
+                "It must make the pass. If it needs arguments, give them as `args`.",
+                str(failure),
+            ) from None
+        if not (dialect.is_pass(made) or callable(made)):
+            raise PluginError(f"{self.name} must return a pass, but it returned {made!r:.80}.")
+        return made
+
+    def explain(self, dialect: Dialect, failure: ExplorerError) -> str:
+        """Why the child died, if it was for loading this library; else nothing."""
+        if failure.ending != "crash":
+            return ""
+        return diagnosis.aborted(self.path, failure.details, dialect.plugin_kit())
+
+    def _wrong_name(self, names: Sequence[str]) -> str:
+        if not names:
+            return (
+                f"{self.path.name} registered no global function, so there is no {self.name!r}. "
+                f'Add TVM_REGISTER_GLOBAL("{self.name}") to its source. If this notebook has '
+                "loaded the library itself, restart the kernel and leave the loading to load_pass."
+            )
+        more = f" and {len(names) - _NAMES_LISTED} more" * (len(names) > _NAMES_LISTED)
+        listed = ", ".join(map(repr, names[:_NAMES_LISTED]))
+        return f"{self.path.name} does not register {self.name!r}. It registers: {listed}{more}."
+
+
+def existing_file(path: Any, what: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise PluginError(f"The {what} is given by its path, not by a {type(path).__name__}.")
+    found = Path(path).expanduser().absolute()
+    if not os.path.isfile(found):
+        raise PluginError(f"There is no {what} at {str(found)!r:.200}.")
+    return found
+
+
+def verified(plugin: Plugin, dialect: Dialect, children: Children) -> Plugin:
+    """Loads it once and makes the pass, so that a mistake shows now and not at its first use."""
+    if not isinstance(plugin.name, str):
+        raise PluginError(
+            f"`name` is the global function that makes the pass, not {plugin.name!r}."
+        )
+
+    def job(_: object) -> None:
+        plugin.make(dialect, {})
+
+    try:
+        children.run(job, f"Loading {plugin.path.name}", PluginError)
+    except PluginError as failure:
+        if told := plugin.explain(dialect, failure):
+            raise PluginError(told, failure.details, ending=failure.ending) from None
+        raise
+    return plugin

@@ -1,0 +1,184 @@
+"""The module after each pass of the build. It is recorded only when asked for."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from relay_explorer.dialects.protocol.passes import Parcel, Recording
+from relay_explorer.errors import BuildError, ExplorerError
+from relay_explorer.graph.diff import Diff
+from relay_explorer.graph.listing import Listing
+from relay_explorer.graph.nodes import HOST, Graph, Node
+from relay_explorer.graph.plan import Options
+from relay_explorer.graph.recipes import Recipe, value_of
+from relay_explorer.graph.tensors import Tensor
+from relay_explorer.session import Session
+
+START = -1
+"""In the place of a pass's number: the module that the first pass gets, with its params bound."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """`origins` has, by id, the nodes of the explorer's own graph that a node stands for."""
+
+    graph: Graph
+    origins: Mapping[str, tuple[str, ...]]
+
+
+class Timeline:
+    """Snapshots are unpacked when first looked at. They share every weight that they can."""
+
+    def __init__(
+        self, session: Session, graph: Graph, options: Options, recording: Recording, exact: bool
+    ) -> None:
+        self.graph, self.options, self.exact = graph, options, exact
+        self.runs, self.problem = recording.runs, recording.problem
+        self._session, self._start = session, recording.start
+        self._tensors: dict[Recipe, Tensor] = {}
+        self._snapshots: dict[Parcel, Snapshot] = {}
+        self._listings: dict[Snapshot, Listing] = {}
+        self._diffs: dict[int, Diff] = {}
+        self._pairings: dict[Snapshot, Diff] = {}
+        self._lock = threading.RLock()
+
+    def table(self) -> pd.DataFrame:
+        rows = [(r.name, r.parcel is not None, r.seconds, r.optional, r.note) for r in self.runs]
+        table = pd.DataFrame(rows, columns=["name", "changed", "seconds", "optional", "note"])
+        return table.astype({"changed": bool, "optional": bool}).rename_axis("pass")
+
+    def number(self, ref: object) -> int:
+        """A row of `table`, from the end if negative, or the name of a pass for its last run."""
+        names = [run.name for run in self.runs]
+        if isinstance(ref, str) and ref in names:
+            return len(names) - 1 - names[::-1].index(ref)
+        if isinstance(ref, Integral) and -len(names) <= int(ref) < len(names):
+            return int(ref) % len(names)
+        raise ExplorerError(
+            f"There is no pass {ref!r}. The build ran passes 0 to {len(names) - 1}, "
+            "which `ex.passes` lists."
+        )
+
+    def snapshot(self, number: int) -> Snapshot:
+        """The module after that pass, or at the `START`."""
+        made = (run.parcel for run in reversed(self.runs[: number + 1]) if run.parcel)
+        parcel = next(made, self._start)
+        with self._lock:
+            if parcel not in self._snapshots:
+                self._snapshots[parcel] = self._unpack(parcel)
+            return self._snapshots[parcel]
+
+    def listing(self, number: int) -> Listing:
+        snapshot = self.snapshot(number)
+        if snapshot not in self._listings:
+            self._listings[snapshot] = self._session.dialect.listing(snapshot.graph)
+        return self._listings[snapshot]
+
+    def diff(self, number: int) -> Diff:
+        """What that pass did."""
+        if number not in self._diffs:
+            a, b = self.snapshot(max(number - 1, START)), self.snapshot(number)
+            hints = a.origins, b.origins
+            self._diffs[number] = Diff(a.graph, b.graph, self._session.dialect.attrs, hints=hints)
+        return self._diffs[number]
+
+    def follow(self, node_id: str, number: int) -> list[str]:
+        """What stands for a node of the explorer's graph after that pass, its closest heir first."""
+        source, snapshot = self.graph.find(node_id), self.snapshot(number)
+        heirs = [n for n in snapshot.graph.order if source.id in snapshot.origins.get(n.id, ())]
+        if not heirs and self.graph.backend(source) != HOST:  # passes leave partitions alone
+            paired = self._paired(snapshot).a.partner
+            return [paired[source.id]] if source.id in paired else []
+        heirs = sorted(reversed(heirs), key=lambda heir: _kinship(source, heir), reverse=True)
+        return [heir.id for heir in heirs]
+
+    def source_of(self, node_id: str, number: int) -> str:
+        """The reverse of `follow`. What a pass added for no op of the user's has none."""
+        snapshot = self.snapshot(number)
+        heir = snapshot.graph.nodes.get(node_id)
+        if heir is None:
+            return ""
+        if node_id not in snapshot.origins and snapshot.graph.backend(heir) != HOST:
+            return self._paired(snapshot).b.partner.get(node_id, "")
+        sources = [self.graph.nodes[i] for i in snapshot.origins.get(node_id, ())]
+        return max(sources, key=lambda source: _kinship(source, heir)).id if sources else ""
+
+    def session_after(self, number: int) -> Session:
+        snapshot, own = self.snapshot(number), self._session
+        session = Session(own.dialect, snapshot.graph, self.options, own.children.timeout)
+        for node in snapshot.graph.inputs:
+            given = (own.given_inputs.get(i) for i in snapshot.origins.get(node.id, ()))
+            session.given_inputs.update({node.id: array for array in given if array is not None})
+        return session
+
+    def _paired(self, snapshot: Snapshot) -> Diff:
+        if snapshot not in self._pairings:
+            self._pairings[snapshot] = Diff(self.graph, snapshot.graph, self._session.dialect.attrs)
+        return self._pairings[snapshot]
+
+    def _unpack(self, parcel: Parcel) -> Snapshot:
+        graph, origins = self._session.dialect.unpack(parcel, self._tensor)
+        for source, node in zip(self.graph.inputs, graph.inputs, strict=False):
+            origins[node.id] = (source.id,)
+        recipes = {tensor: recipe for recipe, tensor in self._tensors.items()}
+        for node in graph.constants:
+            if node.value in recipes and (sources := recipes[node.value].sources()):
+                origins[node.id] = tuple(sorted(set(sources)))
+        layers = {i: self.graph.nodes[found[-1]].layer for i, found in origins.items()}
+        nodes = {i: node._replace(layer=layers.get(i, "")) for i, node in graph.nodes.items()}
+        return Snapshot(self._session.typed(replace(graph, nodes=nodes)), origins)
+
+    def _tensor(self, recipe: Recipe) -> Tensor:
+        if recipe not in self._tensors:
+            self._tensors[recipe] = tensor_of(recipe, self.graph)
+        return self._tensors[recipe]
+
+
+def _kinship(source: Node, heir: Node) -> tuple[bool, ...]:
+    return heir.op == source.op, source.op.rpartition(".")[2] in heir.op, heir.kind == "op"
+
+
+def tensor_of(recipe: Recipe, graph: Graph) -> Tensor:
+    """A folded weight is not kept: it is worked out from the graph's own whenever it is read."""
+    if recipe.source:
+        return value_of(graph, recipe.source)
+    value = recipe.evaluate(graph)
+    if recipe.function is None:
+        return Tensor(value)
+
+    def fold(target: np.ndarray) -> None:
+        target[...] = recipe.evaluate(graph)
+
+    made_up = any(value_of(graph, source).placeholder for source in recipe.sources())
+    empty = np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    return Tensor(empty, placeholder=made_up).changed(fold)
+
+
+def timeline(session: Session, exact: bool | None = None) -> Timeline:
+    """Today's timeline. If `exact` is None, one of either kind will do."""
+    graph, options = session.graph, session.options
+    kept: dict[str, Timeline] = session.derived("timeline", lambda _: {})
+    key = session.dialect.fingerprint(options)
+    known = kept.get(key)
+    if known is not None and known.graph is graph and exact in (None, known.exact):
+        return known
+    for node in (*graph.errors, *(node for node in graph.constants if node.type is None)):
+        reason = node.error or "it has no value"
+        raise BuildError(f"No pass can run until {node.id} is mended: {reason}", node=node.id)
+    try:
+        recording = session.children.run(
+            lambda progress: session.dialect.watch_passes(graph, options, bool(exact), progress),
+            "Watching the passes",
+            BuildError,
+            on_progress=lambda text: session.emit("progress", text),
+        )
+    finally:
+        session.emit("progress")
+    kept[key] = Timeline(session, graph, options, recording, bool(exact))
+    return kept[key]

@@ -1,0 +1,173 @@
+"""The build's passes, one at a time, and a place to apply one's own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.passes.timeline import START, Timeline
+from relay_explorer.ui import blocks
+from relay_explorer.ui.blocks import Block, Blocks
+from relay_explorer.ui.code import Code
+from relay_explorer.ui.context import Context
+from relay_explorer.ui.own_pass import OwnPass, changes_table
+from relay_explorer.ui.pass_stepper import PassShown, Stepper
+from relay_explorer.ui.table import Table
+from relay_explorer.ui.tabs import Tab
+
+_MODES = {"timeline": "The build's passes", "own": "Apply a pass"}
+_VIEWS = {"list": "Passes", "changes": "Changes", "text": "Text"}
+
+
+class PassesTab(Tab):
+    title, order, stays = "Passes", 70, True
+
+    def __init__(self) -> None:
+        self._mode, self._view = "timeline", "list"
+        self._all = self._exact = False
+        self._stepper, self._own = Stepper(), OwnPass()
+        self._list, self._changes = Table("Passes", rows=14), Table("Changes", rows=8)
+        self._code = Code("What the pass changed")
+
+    def applies(self, ctx: Context) -> bool:
+        return ctx.live or isinstance(ctx.shown, PassShown)
+
+    def buttons(self, ctx: Context) -> Blocks:
+        self._stepper.notice(ctx)  # a node may be selected, or the timeline left, from any tab
+        return []
+
+    def render(self, ctx: Context) -> Blocks:
+        def choose(mode: str) -> None:
+            self._mode = mode
+            self._stepper.leave(ctx)
+
+        modes = blocks.choice("Passes", _MODES, self._mode, choose, inline=True)
+        if self._mode == "own":
+            return [modes, *self._own.render(ctx)]
+        try:
+            body = self._timeline(ctx)
+        except ExplorerError as problem:
+            body = [blocks.error(problem)]
+        return [modes, _switched_off(ctx), *body]
+
+    def _timeline(self, ctx: Context) -> Blocks:
+        ex, exact = ctx.ex, self._exact or None
+        record, label = partial(ex.timeline, exact), "Watching the passes"
+        timeline = ctx.later(("timeline", exact), record, ex.graph, ex.options, label=label)
+        if timeline is None:
+            return [blocks.waiting("Running the build's passes, to watch them…")]
+        shown = ctx.shown if isinstance(ctx.shown, PassShown) else None
+        at = shown.number if shown else START
+        runs = enumerate(timeline.runs)
+        stops = [START, *(i for i, run in runs if run.parcel or self._all or i == at)]
+        place = stops.index(at)
+
+        def go(to: int) -> None:
+            self._stepper.go(ctx, timeline, stops[min(max(to, 0), len(stops) - 1)])
+
+        def step(label: str, to: int) -> Block:
+            return blocks.button(label, partial(go, to) if 0 <= to < len(stops) else None)
+
+        views = blocks.choice(
+            "Show", _VIEWS, self._view, partial(setattr, self, "_view"), inline=True
+        )
+        return [
+            blocks.slider("Step", place, 0, len(stops) - 1, go),
+            blocks.row(
+                step("Previous pass", place - 1),
+                step("Next pass", place + 1),
+                *(self._controls(ctx, timeline, shown) if shown else ()),
+            ),
+            _summary(timeline, shown),
+            self._stepper.whereabouts(ctx),
+            timeline.problem and blocks.error(timeline.problem),
+            views if shown else None,
+            *self._detail(ctx, timeline, shown, stops),
+        ]
+
+    def _controls(self, ctx: Context, timeline: Timeline, shown: PassShown) -> Blocks:
+        def look(side: str) -> None:
+            self._stepper.go(ctx, timeline, shown.number, before=side == "Before")
+
+        run, side = timeline.runs[shown.number], "Before" if shown.before else "After"
+        off = (*ctx.ex.options.disabled_pass, run.name)
+        hint = "Rebuild without it" if run.optional else "TVM runs this pass regardless"
+        switch_off = partial(_rebuild_without, ctx, off) if run.optional else None
+        return [
+            blocks.choice("Graph", ("Before", "After"), side, look, inline=True),
+            blocks.button("Switch off", switch_off, hint=hint),
+        ]
+
+    def _detail(
+        self, ctx: Context, timeline: Timeline, shown: PassShown | None, stops: list[int]
+    ) -> Blocks:
+        if shown is None or self._view == "list":
+            return self._passes(ctx, timeline, shown, stops)
+        if self._view == "changes":
+            side = "a" if shown.before else "b"
+            return [changes_table(self._changes, ctx, timeline.diff(shown.number), side)]
+        text = shown.text
+        code = self._code.render(
+            text.text,
+            ctx.ex.dialect,
+            timeline.runs[shown.number].name,
+            picks={line: node for node, line in text.lines.items()},
+            current=text.lines.get(ctx.selection, min(text.marks, default=None)),
+            marks=text.marks,
+        )
+        return [code]
+
+    def _passes(
+        self, ctx: Context, timeline: Timeline, shown: PassShown | None, stops: list[int]
+    ) -> Blocks:
+        table = timeline.table()
+        table["ms"] = (table.seconds * 1000).round(1)
+        table["note"] = table.note.where(table.changed, "changed nothing")
+        listed = table.loc[stops[1:], ["name", "ms", "note"]]
+        rows = self._list.render(listed, pick=str, current=shown.number if shown else None)
+        idle = f"Also the {int((~table.changed).sum())} that changed nothing"
+
+        def time_exactly() -> None:
+            self._exact = True
+            self._stepper.leave(ctx)
+
+        hint = "Let TVM fold every constant itself, as relay.build does. This is slow."
+        return [
+            rows | {"on_pick": lambda number: self._stepper.go(ctx, timeline, int(number))},
+            blocks.row(
+                blocks.checkbox(idle, self._all, partial(setattr, self, "_all")),
+                None if timeline.exact else blocks.button("Time exactly", time_exactly, hint=hint),
+            ),
+        ]
+
+
+def _summary(timeline: Timeline, shown: PassShown | None) -> Block:
+    if shown is None:
+        changed = sum(run.parcel is not None for run in timeline.runs)
+        total = _duration(sum(run.seconds for run in timeline.runs))
+        words = f"{len(timeline.runs)} passes ran in {total}, and {changed} changed the module."
+        return blocks.text(words, " Move the slider, or pick one.", tone="muted")
+    run = timeline.runs[shown.number]
+    counts = Counter(change.change for change in timeline.diff(shown.number).changes)
+    told = [f"{counts[how]:,} {how}" for how in ("added", "removed", "changed") if counts[how]]
+    quiet = "changed annotations only" if run.parcel else "changed nothing"
+    return blocks.text(f"{run.name} took {_duration(run.seconds)}: {', '.join(told) or quiet}.")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def _switched_off(ctx: Context) -> Block | None:
+    off = ctx.ex.options.disabled_pass
+    buttons = [
+        blocks.button(f"Switch {name} on", partial(_rebuild_without, ctx, set(off) - {name}))
+        for name in off
+    ]
+    return blocks.row(*buttons) if buttons else None
+
+
+def _rebuild_without(ctx: Context, names: set[str] | tuple[str, ...]) -> None:
+    ctx.ex.set_options(disabled_pass=sorted(names))
+    ctx.build()
