@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from relay_explorer.build.builder import Build
 from relay_explorer.dialects.protocol.probes import Argument, Observed, Observer
 from relay_explorer.errors import ExplorerError, RunError
+from relay_explorer.graph import tables
 from relay_explorer.graph.plan import NOP, Buffer, Plan, Step
 from relay_explorer.graph.types import TensorType
 from relay_explorer.session import Session
@@ -33,6 +35,10 @@ class Order:
     traced: bool = False
     sites: tuple[tuple[int, ...], ...] = ()
     seconds: tuple[float, ...] = ()
+
+    def table(self) -> pd.DataFrame:
+        steps = tables.steps(self.plan)
+        return steps.assign(sites=pd.Series(self.sites, dtype=object)) if self.traced else steps
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ def watch(
 
 
 def of(session: Session, given: Any = None) -> Order:
-    """Runs nothing if the build lists its buffers. A VM build that cannot run is listed as it is."""
+    """Only a VM build is run. If it cannot be, its calls are listed as they are written."""
     build = session.build(to_read=True)
     plan = build.plan
     if plan.executor == "graph" or plan.buffers or plan.problem is not None:

@@ -12,10 +12,9 @@ from relay_explorer.build.builder import Build
 from relay_explorer.debug import order
 from relay_explorer.dialects.protocol.probes import Observed
 from relay_explorer.errors import BuildError, EditError, ExplorerError
-from relay_explorer.graph import constants, edits, partitions
+from relay_explorer.graph import constants, edits, partitions, placeholders
 from relay_explorer.graph.nodes import HOST, MAIN, Graph, Node, post_order
 from relay_explorer.graph.plan import Held, Options, Plan
-from relay_explorer.graph.recipes import value_of
 from relay_explorer.graph.types import TensorType, leaf_types
 from relay_explorer.session import Session
 
@@ -24,27 +23,29 @@ Inputs = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A node's `value`, a list if it is a tuple. `note` says in words where it came from."""
+    """A node's `value`, a list if it is a tuple. `note` says in words where it came from.
+
+    `caveats` name what was made up: random inputs, or placeholders for weights.
+    """
 
     value: Any
     origin: Literal["input", "constant", "build", "separate"]
     note: str
-    random_inputs: bool = False
+    caveats: tuple[str, ...] = ()
 
 
 def probe(session: Session, ref: str | int, given: Any = None) -> Probe:
     graph, options = session.graph, session.options
-    found = constants.find(graph, ref) if isinstance(ref, int) else graph.find(ref)
-    node = _source(graph, found)
-    if node.value is not None:
-        return Probe(
-            np.array(value_of(graph, node.id).array(), order="C"), "constant", "A constant."
-        )
+    node = _source(graph, constants.find(graph, ref) if isinstance(ref, int) else graph.find(ref))
     if node.kind in ("function", "global"):
         raise ExplorerError(f"{node.id} is a function, not a value. Name its call.", node=node.id)
+    caveats = tuple(filter(None, [placeholders.caveat(graph, [node.id])]))
+    if node.value is not None:
+        return Probe(np.array(node.value.array(), order="C"), "constant", "A constant.", caveats)
     inputs, random = session.inputs(graph, given)
+    caveats += ("random inputs",) * bool(random)
     if node.kind == "input":
-        return Probe(inputs[node.id].copy(), "input", "An input of the model.", bool(random))
+        return Probe(inputs[node.id].copy(), "input", "An input of the model.", caveats)
     build, why = _real_build(session, graph)
     tensors, note = _from_build(session, build, node, inputs) if build else ([], "")
     origin: Any = "build" if note else "separate"
@@ -52,9 +53,9 @@ def probe(session: Session, ref: str | int, given: Any = None) -> Probe:
         if build is None:
             options = session.dialect.portable_options(options)
         tensors = _separately(session, graph, options, build, node, inputs)
-        note = f"Computed separately, {why or _why_apart(graph, build, node)}."
+        note = f"Computed separately, {_why_apart(build, node) if build else why}."
     single = isinstance(node.type, TensorType)
-    return Probe(tensors[0] if single else tensors, origin, note, bool(random))
+    return Probe(tensors[0] if single else tensors, origin, note, caveats)
 
 
 def _source(graph: Graph, node: Node) -> Node:
@@ -107,7 +108,7 @@ def _from_build(
 
 
 def holders(graph: Graph, plan: Plan) -> dict[str, tuple[int, int, Held]]:
-    """By node, the first step with its value among its outputs, which output, and in what layout."""
+    """By node: the first step that outputs its value, which output, and in what layout."""
     found: dict[str, tuple[int, int, Held]] = {}
     for number, step in enumerate(plan.steps):
         for position, index in enumerate(step.outputs):
@@ -150,8 +151,8 @@ def read_held(
     return order.watch(session, build, inputs, observe, found) if by_step else {}
 
 
-def _why_apart(graph: Graph, build: Build | None, node: Node) -> str:
-    assert build is not None
+def _why_apart(build: Build, node: Node) -> str:
+    graph = build.graph
     if node.scope != MAIN and graph.backend(node) != HOST:
         return f"on the host: it is inside a partition of {graph.backend(node)}"
     status = build.plan.status.get(node.id)

@@ -88,11 +88,6 @@ class Building(Base):
         return tables.kernels(self._built().plan)
 
     @property
-    def steps(self) -> pd.DataFrame:
-        """The kernel calls, in the order in which they run."""
-        return tables.steps(self._built().plan)
-
-    @property
     def placement(self) -> pd.DataFrame:
         """What the build did with each op."""
         build = self._built()

@@ -14,7 +14,7 @@ from relay_explorer.debug.order import Order, StepValues
 from relay_explorer.debug.values import Probe
 from relay_explorer.explorer.base import Base
 from relay_explorer.export.c import exporting
-from relay_explorer.graph import tables
+from relay_explorer.graph import placeholders
 
 
 class Inspecting(Base):
@@ -26,16 +26,11 @@ class Inspecting(Base):
     @property
     def steps(self) -> pd.DataFrame:
         """The kernel calls in the order in which they run: for a VM build, the trace of a run."""
-        return tables.steps(self.order.plan)
+        return self.order.table()
 
     def trace(self, inputs: Any = None) -> pd.DataFrame:
         """`steps` for these inputs, which in a VM build may take other branches."""
-        return tables.steps(order.of(self._session, inputs).plan)
-
-    @property
-    def placement(self) -> pd.DataFrame:
-        """What the build did with each op, and its rows in `steps`."""
-        return tables.placement(self._session.graph, self.order.plan)
+        return order.of(self._session, inputs).table()
 
     @property
     def buffers(self) -> pd.DataFrame:
@@ -62,8 +57,8 @@ class Inspecting(Base):
         which `probe` tells.
         """
         found = self.probe(node, inputs)
-        if found.random_inputs:
-            warnings.warn("This value: random inputs", stacklevel=2)
+        for caveat in found.caveats:
+            warnings.warn(f"This value: {caveat}", stacklevel=2)
         return found.value
 
     def movement(self, inputs: Any = None) -> pd.DataFrame:
@@ -89,4 +84,7 @@ class Inspecting(Base):
 
         Replaces only files that an earlier export wrote, and that nobody has changed since.
         """
-        return exporting.export(self._session, folder)
+        written = exporting.export(self._session, folder)
+        if caveat := placeholders.caveat(self._session.graph):
+            warnings.warn(f"The exported model {caveat}", stacklevel=2)
+        return written

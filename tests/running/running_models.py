@@ -39,6 +39,7 @@ def partitioned(backend):
     )
     module, name = tvm.IRModule(), relay.GlobalVar(symbol)
     module[name] = function
+    module = relay.transform.InferType()(module)
     module["main"] = relay.Function([x, y], relay.exp(name(x, y)))
     return relay.transform.InferType()(module)
 

@@ -1,4 +1,4 @@
-"""Where C's rules are not TIR's: every dtype, its edge values, and ops that need more than loops."""
+"""Where C's rules are not TIR's: every dtype, its edge values, and ops beyond plain loops."""
 
 import random
 
@@ -118,6 +118,7 @@ def test_math_functions_bools_and_reductions(tmp_path):
         relay.fixed_point_multiply(counts, 1395864320, -3),
         relay.reinterpret(x, "int32"),
         relay.image.resize2d(relay.reshape(x, (1, 1, 3, 5)), (7, 4), method="linear"),
+        config={"tir.disable_cse_tir": True},  # LLVM rejects TVM's debug info for a shared float
     )
     assert_exports_truly(ex, tmp_path, CHECKED, 1e-5)
 

@@ -23,7 +23,6 @@ def test_steps_name_the_buffers_and_storage_of_the_graph_executor(cnn):
     storage, rows = document["attrs"]["storage_id"][1], document["node_row_ptr"]
     calls = [(n, node) for n, node in enumerate(document["nodes"]) if node["op"] == "tvm_op"]
     buffers = cnn.buffers
-    assert "__nop" in set(cnn.steps.kernel)
     for step, (number, node) in zip(cnn.steps.itertuples(), calls, strict=True):
         assert step.kernel == node["attrs"]["func_name"]
         assert list(step.storage) == storage[rows[number] : rows[number + 1]]
@@ -45,6 +44,7 @@ def test_lifetimes_reuse_and_peak_memory():
         (4, 4),
     ]
     assert own.storage["t0"] == own.storage["t2"] == own.storage["t3"] != own.storage["t1"]
+    assert ex.steps.kernel[3] == "__nop" and own.view_of["t3"] == "t2"
     assert list(ex.memory.live) == [400, 800, 800, 400, 404]
 
 
@@ -61,7 +61,7 @@ def test_a_vm_build_lists_the_trace_of_a_run():
     ex = rx.explore(doubling_loop(), inputs=[X, np.int32(3)])
     add = id_of(ex, "add")
     adds = [step for step, nodes in ex.steps.nodes.items() if add in nodes]
-    assert len(adds) == 3 and ex.placement.steps[add] == tuple(adds)
+    assert len(adds) == 3 and set(ex.steps.sites[adds]) == {ex.placement.steps[add]}
     assert sum(add in nodes for nodes in ex.trace([X, np.int32(5)]).nodes) == 5
     assert ex.steps.inputs[adds[1]] == ex.steps.outputs[adds[0]]
     (doubled,) = ex.step_values(adds[1]).outputs.values()

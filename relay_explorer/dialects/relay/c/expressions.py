@@ -66,6 +66,8 @@ class Expressions:
     def __init__(self, helpers: Helpers) -> None:
         self.helpers = helpers
         self.pointers: dict[Tir, str] = {}
+        self.sizes: dict[Tir, int] = {}
+        """Of the variables that TIR leaves to be read from the arguments' shapes."""
         self.identifiers = Identifiers()
         self._texts: dict[Tir, Text] = {}
         self._bound: dict[Tir, Tir] = {}
@@ -122,6 +124,8 @@ class Expressions:
         if kind in ("IntImm", "FloatImm"):
             code = numbers.literal(tir.plain["value"], dtype)
             return Text(code, _UNARY if code[0] in "-(" else _ATOM)
+        if tir in self.sizes:
+            return Text(numbers.literal(str(self.sizes[tir]), dtype))
         if kind == "Let" or tir in self._bound:
             return operands[0]
         if kind == "BufferLoad":

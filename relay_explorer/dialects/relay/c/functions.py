@@ -8,6 +8,9 @@ from relay_explorer.dialects.relay.c import sorting
 from relay_explorer.dialects.relay.c.expressions import Expressions
 from relay_explorer.dialects.relay.c.numbers import Helpers, bits, stored_type, value_type
 from relay_explorer.dialects.relay.c.tree import Inexpressible, Tir
+from relay_explorer.graph.types import TensorType
+
+Types = list[TensorType]
 
 ALIGNMENT = 16
 _STACK_BYTES = 1024  # of one array; larger ones are static, for the sake of small stacks
@@ -18,14 +21,16 @@ _TRANSPARENT = ("AttrStmt", "DeclBuffer", "AssertStmt")
 class Function:
     """`arrays` are the members of its struct in the `scratch` union, `scratch` bytes in all."""
 
-    def __init__(self, name: str, tir: Tir, outputs: int, helpers: Helpers) -> None:
+    def __init__(
+        self, name: str, tir: Tir, inputs: Types, outputs: Types, helpers: Helpers
+    ) -> None:
         self.name = name
         self.arrays: list[str] = []
         self.scratch = 0
         self._expressions = Expressions(helpers)
         self._lines: list[str] = []
         self._depth = 1
-        parameters = self._parameters(tir, outputs)
+        parameters = self._parameters(tir, inputs, outputs)
         self.declaration = f"void {name}(\n    {', '.join(parameters)})".replace("restrict ", "")
         pending: list[Tir | str] = [tir["body"]]
         while pending:
@@ -37,14 +42,17 @@ class Function:
         listed = ",\n    ".join(parameters)
         self.definition = "\n".join([f"void {name}(\n    {listed}) {{", *self._lines, "}"])
 
-    def _parameters(self, tir: Tir, outputs: int) -> list[str]:
+    def _parameters(self, tir: Tir, inputs: Types, outputs: Types) -> list[str]:
         pairs = tir["buffer_map"].items
         buffers = dict(zip(pairs[::2], pairs[1::2], strict=True))
-        handles, parameters = tir["params"].items, []
-        for position, handle in enumerate(handles):
+        parameters: list[str] = []
+        for handle, tensor in zip(tir["params"].items, (*inputs, *outputs), strict=True):
             buffer = buffers[handle]
+            for dim, size in zip(buffer["shape"].items, tensor.shape, strict=False):
+                if dim.kind in ("Var", "SizeVar"):
+                    self._expressions.sizes[dim] = int(size)
             type_ = self._expressions.pointers[buffer["data"]] = stored_type(buffer.dtype)
-            const = "const " * (position < len(handles) - outputs)
+            const = "const " * (len(parameters) < len(inputs))
             name = self._expressions.declare(buffer["data"])
             parameters.append(f"{const}{type_} *restrict {name}")
         return parameters

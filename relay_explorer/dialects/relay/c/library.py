@@ -36,8 +36,9 @@ def c_kernels(plan: Plan, options: Options) -> CKernels:
         if step.kernel == NOP or step.kernel in functions:
             continue
         tir = _lowered(kernels.unpacked(plan.kernels[step.kernel].native.relay), options)
+        inputs, outputs = ([plan.buffers[i].type for i in s] for s in (step.inputs, step.outputs))
         try:
-            functions[step.kernel] = Function(step.kernel, tir, len(step.outputs), helpers)
+            functions[step.kernel] = Function(step.kernel, tir, inputs, outputs, helpers)
         except tree.Inexpressible as reason:
             where = f"{', '.join(step.nodes)} ({step.kernel})" if step.nodes else step.kernel
             raise BuildError(

@@ -48,7 +48,9 @@ def is_sort(call: Tir) -> bool:
 def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], str]) -> list[str]:
     """`array` declares a temporary, given its name, dtype and length."""
     name, *arguments = call["args"].items
-    data, *results = [_array(argument) for argument in arguments if argument.kind == "Call"]
+    data, *results = [
+        _array(argument, expressions.sizes) for argument in arguments if argument.kind == "Call"
+    ]
     settings = [argument for argument in arguments if argument.kind != "Call"]
     kind = name.text.removeprefix(_PREFIX)
     if kind == "topk":
@@ -64,6 +66,7 @@ def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], 
         expressions.identifiers.fresh, ("space", "row", "column", "rank", "line", "order")
     )
     source, sort = expressions.pointer(data.variable, data.dtype), _sort(expressions.helpers, data)
+    type_, rising = stored_type(data.dtype), ascending.integer
     stores = []
     for role, result in zip(roles, results, strict=True):
         index = expressions.stored(Text(f"{order}[{rank}]"), result.dtype).code
@@ -74,18 +77,18 @@ def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], 
         array(space, "int64", 2 * count),
         f"for (int64_t {row} = 0; {row} < {rows}; ++{row}) {{",
         f"for (int64_t {column} = 0; {column} < {stride}; ++{column}) {{",
-        f"const {stored_type(data.dtype)} *{line} = {source} + {row} * {count * stride} + {column};",
-        f"const int64_t *{order} = {sort}({line}, {count}, {stride}, {ascending.integer}, {space});",
+        f"const {type_} *{line} = {source} + {row} * {count * stride} + {column};",
+        f"const int64_t *{order} = {sort}({line}, {count}, {stride}, {rising}, {space});",
         f"for (int64_t {rank} = 0; {rank} < {min(kept, count)}; ++{rank}) {{",
         *stores,
         *"}}}",
     ]
 
 
-def _array(made: Tir) -> _Array:
+def _array(made: Tir, known: dict[Tir, int]) -> _Array:
     """Reads a call of `tvm_stack_make_array`."""
     variable, shape, _, _, example, _ = made["args"].items
-    sizes = [size.integer for size in shape["args"].items]
+    sizes = [known.get(size, size.integer) for size in shape["args"].items]
     if None in sizes:
         raise Inexpressible("sorts a tensor whose size is known only at run time")
     return _Array(variable, [size or 0 for size in sizes], example.dtype)
