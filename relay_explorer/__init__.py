@@ -13,6 +13,7 @@ from relay_explorer.errors import (
 from relay_explorer.examples.gallery import example, gallery
 from relay_explorer.explorer import Explorer
 from relay_explorer.opening import explore
+from relay_explorer.tools import compile_pass, diff, load_pass
 
 __all__ = [
     "BuildError",
@@ -24,7 +25,10 @@ __all__ = [
     "PluginError",
     "Remote",
     "RunError",
+    "compile_pass",
+    "diff",
     "example",
     "explore",
     "gallery",
+    "load_pass",
 ]

@@ -19,7 +19,7 @@ from relay_explorer.examples.gallery import example
 
 @dataclass(frozen=True)
 class Check:
-    """`advice` is what to do if something is missing; the explorer cannot do without a `vital` one."""
+    """`advice` is what to do about something missing, which is `vital` if nothing works without."""
 
     name: str
     found: str
