@@ -72,6 +72,8 @@ def _wired(block: Any, path: str, actions: dict[str, Callable[..., object]]) -> 
     """A copy with a key in the place of each function. Keys last from one drawing to the next."""
     if not isinstance(block, dict):
         return block
+    if block["type"] == "slider":
+        path = ""  # a drag may move the selection, and must go on
     path = f"{path}/{block['type']}:{block.get('submit') or block.get('label', '')}"
     wired = dict(block)
     for name, value in block.items():

@@ -4,6 +4,7 @@ import { heatColour } from "./charts.js";
 
 export function tableBlock(block, { act, draw, select }) {
   const { columns, numeric, picks, sort } = block;
+  const choose = (pick) => (block.on_pick ? act(block.on_pick, pick) : select(pick));
   const align = (index) => (numeric[index] ? "rx-number" : null);
   const head = columns.map((name, index) => {
     const order = index !== sort ? null : block.descending ? "descending" : "ascending";
@@ -13,8 +14,8 @@ export function tableBlock(block, { act, draw, select }) {
   const rows = block.rows.map((cells, number) => {
     const pick = picks[number];
     const link = pick && {
-      tabindex: 0, "data-key": `row ${pick}`, "data-pick": pick, onclick: () => select(pick),
-      onkeydown: ({ key }) => key === "Enter" && select(pick),
+      tabindex: 0, "data-key": `row ${pick}`, "data-pick": pick, onclick: () => choose(pick),
+      onkeydown: ({ key }) => key === "Enter" && choose(pick),
     };
     const props = { ...link, "aria-current": number === block.current ? "true" : null };
     return h("tr", props, cells.map((cell, index) => h("td", { class: align(index), title: cell }, cell)));
