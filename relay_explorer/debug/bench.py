@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from relay_explorer.build.builder import Builder
 from relay_explorer.build.child import Children
-from relay_explorer.debug.pieces import Piece
+from relay_explorer.debug.pieces import Piece, Values
 from relay_explorer.debug.tolerance import Difference, Judge
 from relay_explorer.dialects.remote import UNREACHABLE
 from relay_explorer.errors import BuildError, ExplorerError, RunError
@@ -80,6 +80,8 @@ class Bench:
         self.judge, self.report = judge, report
         self.timeout = timeout or session.children.timeout
         self.builds = 0
+        self.host_values: dict[Hashable, Values] = {}
+        """What the host has computed from these inputs, which an earlier bench may have left."""
         self.slowest = 0.0
         """Seconds, of the longest build and run that came to an end."""
         self._what, self._since = what, session.children.cancellations

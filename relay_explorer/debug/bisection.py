@@ -148,10 +148,8 @@ class Bisection:
         sound, whole = self.best, attempt(calls)
         # Errors within the tolerance can add up, so only exact partitions must give a right model.
         if whole.kind == "ok" or (whole.kind == "mismatch" and largest):
-            agree = "agrees" if len(calls) == 1 else "agree"
-            count = "The partition" if len(calls) == 1 else f"All {len(calls)} partitions"
             error = f"within {largest:.3g}" if largest else "exactly"
-            self.best = replace(sound, message=f"{count} {agree} with the host, {error}.")
+            self.best = replace(sound, message=f"Every partition agrees with the host, {error}.")
             if whole.kind != "ok":
                 self.notes.append(
                     f"Those errors add up, though: in the model's output, {whole.message}"

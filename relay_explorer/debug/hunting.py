@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -15,6 +15,7 @@ from relay_explorer.debug import comparison
 from relay_explorer.debug.bench import Bench
 from relay_explorer.debug.bisection import Bisection
 from relay_explorer.debug.finding import Finding
+from relay_explorer.debug.pieces import Values
 from relay_explorer.debug.tolerance import Judge
 from relay_explorer.graph.plan import Options
 from relay_explorer.session import Event, Session
@@ -29,6 +30,7 @@ class Latest:
     options: Options
     comparison: pd.DataFrame | None = None
     finding: Finding | None = None
+    host_values: dict[Hashable, Values] = field(default_factory=dict)
 
 
 def latest(session: Session) -> Latest:
@@ -80,7 +82,10 @@ def _bench(
             line.set_description_str(text)
             session.emit("progress", text)
 
+        bench = Bench(session, what, judge, timeout, report)
+        if bench.graph is session.graph:
+            bench.host_values = latest(session).host_values
         try:
-            yield Bench(session, what, judge, timeout, report)
+            yield bench
         finally:
             session.emit("progress", "")

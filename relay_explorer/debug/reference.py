@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from relay_explorer.graph import edits, partitions
 from relay_explorer.graph.nodes import MAIN, Graph, Node
 from relay_explorer.graph.rewriting import Draft
 from relay_explorer.graph.types import leaf_types
+
+_REMEMBERED = 4
 
 
 def rounds(graph: Graph) -> list[list[Node]]:
@@ -77,6 +80,9 @@ def _inner_ids(piece: Piece) -> list[str]:
 def _computed(
     bench: Bench, graph: Graph, ids: Sequence[str], inputs: Mapping[str, np.ndarray]
 ) -> Values:
+    key = (*ids, *(hashlib.sha256(array.tobytes()).digest() for array in inputs.values()))
+    if key in bench.host_values:
+        return bench.host_values[key]
     bench.report("computing the host's values")
     values = {i: [inputs[i]] for i in ids if i in inputs}
     values.update({i: [value.array()] for i in ids if (value := graph.nodes[i].value)})
@@ -91,6 +97,9 @@ def _computed(
         raise type(failure)(message, failure.details, failure.node, failure.ending) from None
     for node_id in wanted:
         values[node_id] = [next(tensors) for _ in leaf_types(graph.nodes[node_id].type)]
+    bench.host_values[key] = values
+    if len(bench.host_values) > _REMEMBERED:
+        del bench.host_values[next(iter(bench.host_values))]
     return values
 
 

@@ -46,24 +46,28 @@ def _behind(call: Callable[[], object]) -> Any:
 
     def watch(frame: FrameType, event: str, _: object) -> None:
         caller = frame.f_back
-        if event == "call" and caller and _is_tvm(caller) and not _is_tvm(frame):
-            if not str(frame.f_globals.get("__name__")).startswith(("ctypes", "numpy", "abc")):
-                frames.append(frame)
-                raise _Entered
+        if event != "call" or caller is None or _is_ours(frame) or _home(frame) in _TVM:
+            return
+        # A compiled FFI has no frame of its own between the call and the function.
+        if "local_pyfunc" in caller.f_code.co_freevars or _is_ours(caller):
+            frames.append(frame)
+            raise _Entered
 
-    sys.setprofile(watch)
-    try:
-        with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):
+        sys.setprofile(watch)
+        try:
             call()
-    finally:
-        sys.setprofile(None)
+        finally:
+            sys.setprofile(None)
     return _function_of(frames[0]) if frames else None
 
 
-def _is_tvm(frame: FrameType) -> bool:
-    """With a compiled FFI, TVM has no frame of its own between the call and the function."""
-    module = str(frame.f_globals.get("__name__"))
-    return module.partition(".")[0] in _TVM or module.startswith(f"{__package__}.")
+def _home(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(f"{__package__}.")
 
 
 def _function_of(frame: FrameType) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from relay_explorer.errors import EditError
 from relay_explorer.graph.nodes import Node
 from relay_explorer.graph.rewriting import Draft
 
@@ -17,6 +18,8 @@ def split(draft: Draft, partition: Node, moved: set[str]) -> None:
     """
     draft.flatten(partition.id)
     calls, own = draft.calls_of(partition.id), draft.own(partition.id)
+    if not calls:
+        raise EditError(f"Nothing calls {partition.id}, so it is not split. Move all of it.")
     shell = draft.add(draft.nodes[partition.id]._replace(attrs={}))
     for node in own:
         draft.update(node.id, scope=shell)
@@ -25,7 +28,8 @@ def split(draft: Draft, partition: Node, moved: set[str]) -> None:
     stages = _stages(own, moved)
     for position, stage in enumerate(sorted(set(stages.values()))):
         function = _named_after(draft, partition, position) if position else partition
-        _outline(draft, shell, [node.id for node in own if stages.get(node.id) == stage], function)
+        ids = [node.id for node in own if stages.get(node.id) == stage]
+        _outline(draft, ids, function, calls[0]._replace(scope=shell, type=None))
     if not stages and partition.id in draft.roots:
         draft.roots.remove(partition.id)
     for node in draft.own(shell):
@@ -75,9 +79,9 @@ def _named_after(draft: Draft, partition: Node, position: int) -> Node:
     return partition._replace(id=f"@{symbol}", name=name, attrs=attrs, native=None)
 
 
-def _outline(draft: Draft, caller: str, ids: list[str], function: Node) -> None:
-    """Makes `function` of these nodes of `caller`, and calls it in their place."""
-    nodes, inside = draft.nodes, set(ids)
+def _outline(draft: Draft, ids: list[str], function: Node, call: Node) -> None:
+    """Makes `function` of these nodes, and puts one like `call` in their place."""
+    nodes, inside, caller = draft.nodes, set(ids), call.scope
     others = [nodes[caller], *(node for node in draft.own(caller) if node.id not in inside)]
     read = {operand for node in others for operand in node.inputs}
     results = [i for i in ids if i in read]
@@ -95,7 +99,7 @@ def _outline(draft: Draft, caller: str, ids: list[str], function: Node) -> None:
     for node_id in ids:
         inputs = tuple(params.get(i, i) for i in nodes[node_id].inputs)
         draft.update(node_id, scope=function.id, inputs=inputs)
-    call = Node(f"{function.id}.call", "call", "", tuple(operands), caller, callee=function.id)
+    call = call._replace(id=f"{function.id}.call", inputs=tuple(operands), callee=function.id)
     fields = dict.fromkeys(results, draft.add(call))
     result = results[0]
     if len(results) > 1:

@@ -2,8 +2,9 @@
 
 A partition is a function node with `attrs["Compiler"]` and `attrs["global_symbol"]`, and a
 composite one with `attrs["Composite"]`. Moving them to the host, comparing and bisecting work on
-the graph alone. They ask `write` and `build` to take functions, arguments, calls, tuples and
-fields that have no `native`: such a function is written from its `name` and `attrs`.
+the graph alone. They ask `write` and `build` to take functions, variables, constants, tuples and
+fields that have no `native`: such a function is written from its `name` and `attrs`. A new call of
+a partition has the `native` of an old one.
 
 A build that lacks a codegen, or whose codegen fails, raises a BuildError or leaves one in
 `Plan.problem`. A partition's `Kernel` is named by its `global_symbol`, and lists first the language

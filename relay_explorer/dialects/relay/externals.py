@@ -121,9 +121,9 @@ def kernel(fused: Fused, call: KernelCall, library: Any) -> Kernel:
 
 
 def _language(type_key: str, text: str) -> str:
-    if type_key in ("c", "llvm"):
-        return type_key
-    return "json" if text[0] in "{[" else "device"
+    if text[0] in "{[":
+        return "json"
+    return type_key if type_key in ("c", "llvm") else "device"
 
 
 def _source(module: Any) -> str:

@@ -38,9 +38,5 @@ class RelayPartitions:
         for name in (f"relay.ext.{backend}{hook}" for backend in backends for hook in _HOOKS):
             if function := tvm.get_global_func(name, allow_missing=True):
                 arguments = (empty, "") if name.endswith("updater") else (empty,)
-                calls[name] = partial(_call, function, *arguments)
+                calls[name] = partial(function, *arguments)
         return snapshots.pickled(calls)
-
-
-def _call(function: Any, *arguments: Any) -> None:
-    function(*arguments)

@@ -14,11 +14,16 @@ from relay_explorer.examples.demo_accelerator.faults import Fault
 from relay_explorer.examples.demo_accelerator.loops import Buffer
 
 _SOURCE = """\
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
 #include <tvm/runtime/c_runtime_api.h>
-#include <unistd.h>
+
+extern "C" {{  // declared here, since C++'s headers take longer to compile than all the rest
+double fmin(double, double), fmax(double, double), frexp(double, int*), ldexp(double, int);
+float sqrtf(float);
+long long llround(double);
+void* memcpy(void*, const void*, size_t);
+void abort();
+unsigned sleep(unsigned);
+}}
 
 {declarations}
 extern "C" TVM_DLL int {symbol}(TVMValue* args, int*, int, TVMValue*, int*, void*) {{

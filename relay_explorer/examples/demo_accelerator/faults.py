@@ -13,7 +13,7 @@ import tvm
 
 _AT_RUN = {
     "wrong": "for (long i = 0; i < {size}; i += 3) {out}[i] = {spoiled};",
-    "nan": "{out}[{size} / 2] = NAN;",
+    "nan": '{out}[{size} / 2] = __builtin_nanf("");',
     "run-error": 'TVMAPISetLastError("the accelerator raised its error flag");\n  return -1;',
     "run-abort": "abort();",
     "run-segfault": "*(volatile int*)0 = 0;",

@@ -123,7 +123,7 @@ def _max_pool2d(out: Buffer, attrs: Any, x: Buffer) -> str:
     value = x.at(*({"H": "y", "W": "x"}.get(axis, axis) for axis in layout))
     return _nest(
         dict(zip(layout, out.shape, strict=True)),
-        "double most = -INFINITY;",
+        "double most = -__builtin_inf();",
         _window(attrs, x, layout, attrs.pool_size, f"most = fmax(most, {value});"),
         f"{out.at(*layout)} = most;",
     )
