@@ -1,0 +1,75 @@
+"""Between TVM's tensors and NumPy's arrays, without a copy where that is safe."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+
+from relay_explorer.errors import LoadError
+from relay_explorer.graph.tensors import Tensor, as_numpy, numpy_dtype
+
+_CPU = 1
+_SMALL_BYTES = 1 << 16
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, tvm_ffi.Tensor)
+
+
+def view(tensor: Any) -> np.ndarray:
+    """The tensor's own memory if that is on the CPU, else a copy."""
+    try:
+        dtype = numpy_dtype(str(tensor.dtype))
+    except TypeError:
+        raise LoadError(f"A constant is {tensor.dtype}, which NumPy cannot hold.") from None
+    shape = tuple(tensor.shape)
+    size = dtype.itemsize * int(np.prod(shape))
+    packed = tensor.dtype.bits < 8
+    if tensor.device.dlpack_device_type() != _CPU or not size or packed:
+        return tensor.numpy()
+    memory: Any = (ctypes.c_char * size).from_address(tensor.data_ptr())
+    memory.owner = tensor
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return np.array(view(tensor))
+
+
+def to_tvm(array: np.ndarray, device: Any = None) -> Any:
+    return tvm.runtime.tensor(np.asarray(array, order="C"), device or tvm.cpu())
+
+
+def tensor_of(value: Tensor) -> Any:
+    """A constant's value for TVM. Only an edited one is copied."""
+    return value.native if value.native is not None else to_tvm(value.array())
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A param. Large arrays are shared with the caller and not copied."""
+    if isinstance(value, tvm.ir.GenericConst):
+        value = value.value
+    array = view(value) if is_tensor(value) else as_numpy(value)
+    if array.nbytes <= _SMALL_BYTES:
+        return Tensor(array.copy())
+    return Tensor(array, native=value if is_tensor(value) else None)
+
+
+def flattened(result: Any) -> list[np.ndarray]:
+    """The tensors of the VM's result. A shape or a number becomes an array too."""
+    found, pending = [], [result]
+    while pending:
+        current = pending.pop()
+        if is_tensor(current):
+            found.append(to_numpy(current))
+        elif isinstance(current, tvm_ffi.Shape):
+            found.append(np.array(tuple(current), "int64"))
+        elif isinstance(current, tvm_ffi.Array | list | tuple):
+            pending.extend(reversed(list(current)))
+        elif current is not None:
+            found.append(np.asarray(current))
+    return found

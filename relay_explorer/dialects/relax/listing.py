@@ -1,0 +1,95 @@
+"""Today's names, types and text of a graph, through the module that it stands for."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tvm import relax
+
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.relax.exprs import key
+from relay_explorer.dialects.relax.naming import Printed, meta_name
+from relay_explorer.dialects.relax.types import from_relax
+from relay_explorer.dialects.relax.writer import Written
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph.listing import Listing, Names
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.types import Type
+
+_GLOBAL = re.compile(r"    def (\w+)")
+_DEFINITION = re.compile(r"\s+(?:def (\w+)[(\[]|(\w+)(?::| =) )")
+
+
+def module(graph: Graph) -> Any:
+    return Written(graph).module
+
+
+def infer(graph: Graph) -> dict[str, Type]:
+    written = Written(graph, strict=True)
+    check_well_formed(written.module)
+    types: dict[str, Type | None] = {}
+    for node in written.blocks.order:
+        own = written.exprs[node.id].ty
+        types[node.id] = types.get(node.result) if node.kind == "function" else from_relax(own)
+    return {node_id: found for node_id, found in types.items() if found is not None}
+
+
+def check_well_formed(checked: Any) -> None:
+    try:
+        relax.analysis.well_formed(checked)
+    except Exception as problem:
+        raise ExplorerError(tvm_reason(problem), str(problem)) from None
+
+
+def names(graph: Graph) -> Names:
+    return _names(Written(graph))
+
+
+def _names(written: Written) -> Names:
+    graph, found = written.graph, Printed(written.module)
+    printed, meta = {}, {}
+    for node in graph.order:
+        own = key(written.exprs[node.id])
+        if not node.scope:
+            printed[node.id] = node.name
+        elif node.kind == "constant" and own in found.constants:
+            meta[node.id] = found.constants[own]
+            printed[node.id] = meta_name(meta[node.id])
+        elif node.kind not in ("constant", "let"):
+            function = written.exprs[graph.enclosing(node)[-1].id].name_hint
+            if name := found.variables[function].get(own):
+                printed[node.id] = name
+    return Names(printed, meta)
+
+
+def listing(graph: Graph) -> Listing:
+    written = Written(graph)
+    text, printed = str(written.module), _names(written).printed
+    defined: dict[tuple[str, str], list[int]] = {}
+    function = ""
+    for number, line in enumerate(text.split("\n")):
+        if match := _GLOBAL.match(line):
+            function = match[1]
+            defined[function, ""] = [number]
+        elif match := _DEFINITION.match(line):
+            defined.setdefault((function, match[1] or match[2]), []).append(number)
+    lines: dict[str, int] = {}
+    for node in written.blocks.order:
+        function = (graph.enclosing(node) or [node])[-1].name
+        if not node.scope:
+            lines[node.id] = defined.get((function, ""), [0])[0]
+        elif node.id in written.bindings and (
+            at := defined.get((function, printed.get(node.id, "")))
+        ):
+            # A name is used again once its scope has ended, and both sides of an `if` assign it.
+            lines[node.id] = at.pop(0)
+            del at[: node.kind == "if"]
+    for node in graph.order:
+        if node.kind == "function":
+            lines.update(dict.fromkeys(node.params, lines.get(node.id, 0)))
+    for node in reversed(graph.order):
+        if node.id not in lines:
+            readers = [lines.get(i, 0) for i in graph.consumers[node.id]]
+            lines[node.id] = min(readers, default=0)
+    return Listing(text, lines)

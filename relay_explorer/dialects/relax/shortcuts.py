@@ -1,0 +1,154 @@
+"""Work that the passes can be spared, with no change to what they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+
+from relay_explorer.dialects.relax import attrs
+from relay_explorer.dialects.relax.exprs import is_constant, key, op_name, with_body
+from relay_explorer.dialects.relax.tracer import Tracer
+from relay_explorer.dialects.relax.types import from_relax
+from relay_explorer.graph.nodes import MAIN, Graph, Node
+from relay_explorer.graph.recipes import Recipe
+from relay_explorer.graph.types import TensorType
+
+_RESHAPES = ("reshape", "flatten", "expand_dims", "squeeze")
+_HIGHEST_PRIORITY = 1 << 20
+
+
+def legalize_repeats_once(graph: Graph) -> None:
+    """Child. TVM writes the loops of every call anew, only to find that it has them already."""
+    calls = [n.native.expr for n in graph.order if n.kind == "op" and n.native.slots]
+    for name in {op_name(call) for call in calls} - {""}:
+        op = tvm.ir.Op.get(f"relax.{name}")
+        if (legalize := op.get_attr("FLegalize")) is not None:
+            op.set_attr("FLegalize", _remembering(legalize), _HIGHEST_PRIORITY)
+
+
+def _remembering(legalize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    known: dict[Hashable, tuple[Any, Any, Any]] = {}
+
+    def remembering(builder: Any, call: Any) -> Any:
+        arguments = list(call.args)
+        types = [from_relax(argument.ty) for argument in arguments]
+        distinct = len(set(map(key, arguments))) == len(arguments)
+        if not distinct or not all(map(_is_large_tensor, types)):  # a scalar's value is read
+            return legalize(builder, call)
+        like = (key(builder), tvm_ffi.structural_hash(call.attrs), *types)
+        if like in known and tvm_ffi.structural_equal(known[like][0].attrs, call.attrs):
+            result = known[like][1]
+            given = [result.args[0], tvm.ir.Tuple(arguments)]
+            return tvm.ir.Call(result.op, given, result.attrs, result.ty_args)
+        result = legalize(builder, call)
+        if op_name(result) == "call_tir" and len(result.args) == 2:
+            passed = list(map(key, result.args[1].fields))
+            if passed == list(map(key, arguments)):
+                known[like] = call, result, builder
+        return result
+
+    return remembering
+
+
+def _is_large_tensor(type_: Any) -> bool:
+    return isinstance(type_, TensorType) and type_.is_static and np.prod(type_.shape) > 1
+
+
+@dataclass(frozen=True)
+class _Rearrangement:
+    axes: tuple[int, ...] | None
+    shape: tuple[Any, ...]
+
+    def __call__(self, array: np.ndarray) -> np.ndarray:
+        return array.reshape(self.shape) if self.axes is None else array.transpose(self.axes)
+
+
+class Folding:
+    """Folds transposes and reshapes of weights into recipes, where TVM would compile and run them.
+
+    `recipes` are by the `key` of a tensor. A folded weight's tensor stays unwritten, since the
+    program takes its weights as arguments.
+    """
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer, self.graph = tracer, tracer.written.graph
+        constants = [node for node in self.graph.constants if node.kind == "constant"]
+        self._of = {node.id: Recipe(source=node.id) for node in constants}
+        self.recipes = {key(tracer.written.exprs[i].value): r for i, r in self._of.items()}
+        self.nodes = {tensor: recipe.source for tensor, recipe in self.recipes.items()}
+        self._folded: set[str] = set()
+        self._tensors: list[Any] = []
+
+    def before_pass(self, name: str, module: Any) -> None:
+        if name != "FoldConstant" or self._folded:
+            return
+        exact = self._exact_nodes()
+        function = module[self.tracer.entry]
+
+        def folded(binding: Any) -> Any:
+            trace = self.tracer.traces.get(key(binding.var))
+            if trace is None or not trace.gives or trace.nodes[0] not in exact:
+                return binding
+            node = exact[trace.nodes[0]]
+            if op_name(binding.value) != "call_tir" or node.inputs[0] not in self._of:
+                return binding
+            return relax.VarBinding(binding.var, self._stand_in(node))
+
+        if exact:
+            blocks = [type(b)([folded(x) for x in b.bindings]) for b in function.body.blocks]
+            module[self.tracer.entry] = with_body(function, blocks, function.body.body)
+            self.tracer.follow("", module)
+
+    def _stand_in(self, node: Node) -> Any:
+        assert isinstance(node.type, TensorType)
+        axes = None
+        if node.op == "permute_dims":
+            axes = attrs.of_op(node)["axes"] or tuple(reversed(range(len(node.type.shape))))
+        function = _Rearrangement(axes, node.type.shape)
+        recipe = self._of[node.id] = Recipe(function=function, operands=(self._of[node.inputs[0]],))
+        self._tensors.append(tensor := tvm.runtime.empty(node.type.shape, node.type.dtype))
+        self.recipes[key(tensor)], self.nodes[key(tensor)] = recipe, node.id
+        self._folded.add(node.id)
+        return relax.const(tensor)
+
+    def _exact_nodes(self) -> dict[str, Node]:
+        """Those whose value no pass will need, as folding anything else of them would."""
+        graph, constant = self.graph, self.tracer.values.constant
+        exact: dict[str, Node] = {}
+        for node in reversed(graph.order):
+            if (
+                node.id in constant
+                and node.op in ("permute_dims", *_RESHAPES)
+                and node.scope == MAIN
+                and len(node.inputs) == 1
+                and not node.native.branches
+                and _is_large_tensor(node.type)
+                and all(
+                    i in exact or (i not in constant and graph.nodes[i].kind == "op")
+                    for i in graph.consumers[node.id]
+                )
+            ):
+                exact[node.id] = node
+        return exact
+
+    def replayable(self) -> set[str]:
+        """The constants that no pass read, and that the program does not hold."""
+        graph, constant = self.graph, self.tracer.values.constant
+
+        def only_passes_on(reader: Node) -> bool:
+            plain = reader.kind == "op" and reader.id not in constant
+            return reader.scope == MAIN and (plain or reader.id in self._folded)
+
+        return {
+            node.id
+            for node in graph.constants
+            if is_constant(self.tracer.written.exprs[node.id])
+            and _is_large_tensor(node.type)
+            and all(only_passes_on(graph.nodes[i]) for i in graph.consumers[node.id])
+        }

@@ -1,0 +1,75 @@
+"""Between Relax's types and the graph's."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph.types import Dim, OpaqueType, TensorType, TupleType, Type
+
+
+def from_relax(ty: Any) -> Type | None:
+    """None for an expression that was never normalized."""
+    if isinstance(ty, relax.TensorType) and ty.ndim >= 0 and ty.dtype is not None:
+        shape = ty.shape
+        known = isinstance(shape, relax.ShapeExpr)
+        dims = tuple(map(dim_of, shape.values)) if known else ("?",) * ty.ndim
+        return TensorType(dims, "".join(str(ty.dtype.dtype)))
+    if isinstance(ty, relax.TupleType):
+        fields = [from_relax(field) for field in ty.fields]
+        return TupleType(tuple(field or OpaqueType("?") for field in fields))
+    if ty is None or type(ty) is tvm.ir.Type:
+        return None
+    return OpaqueType(_text(ty))
+
+
+def dim_of(size: Any) -> Dim:
+    if isinstance(size, tvm.tirx.IntImm):
+        return int(size.value)
+    return str(size.name) if isinstance(size, tvm.ir.Var) else _text(size)
+
+
+def _text(obj: Any) -> str:
+    """The last line: those before it declare the symbolic sizes."""
+    return re.sub(r"T\.int64\((-?\d+)\)", r"\1", str(obj).strip().rpartition("\n")[2])
+
+
+class Sizes:
+    """The symbolic sizes of one function, by name."""
+
+    def __init__(self) -> None:
+        self.known: dict[str, Any] = {}
+
+    def learn(self, ty: Any) -> None:
+        for size in relax.analysis.tir_vars_in_type(ty):
+            self.known.setdefault(str(size.name), size)
+
+    def named(self, text: str) -> Any:
+        """An expression such as `n * 2` stands for one new size."""
+        name = re.sub(r"\W+", "_", text)
+        if name not in self.known:
+            self.known[name] = tvm.ir.Var(name, "int64")
+        return self.known[name]
+
+    def adopted(self, obj: Any) -> Any:
+        """A shape or type from another function, with this function's sizes of the same names."""
+
+        def own(var: Any) -> Any:
+            return self.named(str(var.name)) if tvm.ir.is_prim_var(var) else var
+
+        return tvm_ffi.structural_map(obj, [(tvm.ir.Var, own)])
+
+    def to_relax(self, type_: Type | None) -> Any:
+        if isinstance(type_, TupleType):
+            return relax.TupleType([self.to_relax(field) for field in type_.fields])
+        if not isinstance(type_, TensorType):
+            raise ExplorerError(f"Relax cannot be given a value of type {type_} here.")
+        if "?" in type_.shape:
+            return relax.TensorType(None, type_.dtype, ndim=len(type_.shape))
+        dims = [dim if isinstance(dim, int) else self.named(dim) for dim in type_.shape]
+        return relax.TensorType(dims, type_.dtype)
