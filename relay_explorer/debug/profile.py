@@ -40,7 +40,7 @@ def show(session: Session, graph: Graph, name: str, overlay: Overlay) -> None:
             unsubscribe()
             if session.overlays.get(name) is overlay:
                 del session.overlays[name]
-                session.emit("overlay", "")
+                session.emit("overlay", name)
 
     if graph is session.graph:
         unsubscribe = session.subscribe(expire)
