@@ -33,8 +33,8 @@ class Toolbar:
             self._built = new
 
     def _run(self) -> None:
-        # The status line tells of random inputs; a warning would land under some cell.
-        warnings.filterwarnings("ignore", "No inputs were given", module=__name__)
+        # The status line has a run's notes; a warning would land under some cell.
+        warnings.filterwarnings("ignore", "This run: ", module=__name__)
         self._ex.run()
 
     def build(self, *, asked: bool = False) -> None:

@@ -123,6 +123,19 @@ def test_inputs_named_alike_or_like_a_weight_are_told_apart(fresh):
     assert ex.run({"x": [5, 5], "x1": [1, 2], "p0": [2, 2]})[0].tolist() == [18, 26]
 
 
+@pytest.mark.parametrize("fresh", [False, True])
+def test_an_input_may_have_any_name(fresh):
+    names = ["7é", 'a"b\\', "bell\a", "</script>"]
+    ex = rx.explore(relay.concatenate([relay.var(name, shape=(1,)) for name in names], 0))
+    ex.rebuild(fresh=fresh)
+    assert ex.run({name: [i] for i, name in enumerate(names)})[0].tolist() == [0, 1, 2, 3]
+
+
+def test_a_known_limit_of_tvm_comes_with_its_remedy():
+    with pytest.raises(rx.BuildError, match="opt level 1 or higher"):
+        rx.explore(*models.int8_cnn(), opt_level=0).rebuild()
+
+
 def test_a_run_tells_how_far_the_outputs_moved():
     ex = rx.explore(*models.mlp())
     before = ex.run(ex.inputs)[0]

@@ -49,6 +49,14 @@ def test_twin_branches_share_a_kernel_and_not_a_step(opt_level):
     assert set(source_ids(ex, "nn.conv2d")) <= set(kernel.nodes)
 
 
+def test_buffers_know_whose_value_they_hold_and_in_which_layout():
+    ex = rx.explore(*models.small_cnn())
+    ex.rebuild()
+    (held,) = ex.plan.buffers[main_step(ex, "%3").outputs[0]].holds
+    assert (held.node, held.wanted) == ("%3", "NCHW")
+    assert re.fullmatch(r"NCHW\d+c", held.stored)
+
+
 def test_a_scale_folded_through_a_residual_add_keeps_the_branches_apart():
     rng = np.random.default_rng(0)
     x = relay.var("x", shape=(1, 4, 6, 6))

@@ -27,18 +27,29 @@ from relay_explorer.graph.plan import NOP, Kernel, Options, Plan
 from relay_explorer.graph.recipes import Recipe, Recipes
 
 _PREFIX = "tvmgen_default_"
+_KNOWN_FAILURES = {
+    "#dbg_declare must be a pointer": (
+        "this TVM's LLVM rejects a kernel that has a shared subexpression, in relay.build too. "
+        'Pass config={"tir.disable_cse_tir": True}.'
+    ),
+    "Please run QNN Canonicalize": "TVM lowers qnn ops only at opt level 1 or higher.",
+}
 
 
 def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
     tvm.autotvm.GLOBAL_SCOPE.silent = True  # untuned ops are the usual case, and no fault
     job = _Job(graph, chosen, workshop)
-    if workshop.fresh or not options.builds_by_kernel(chosen):
-        plan = job.whole()
-    else:
-        plan = job.by_kernel()
-    plan = replace(plan or job.for_vm(), reusable=not graph.partitions)
+    by_kernel = options.builds_by_kernel(chosen) and not workshop.fresh
+    try:
+        plan = (job.by_kernel() if by_kernel else job.whole()) or job.for_vm()
+    except Exception as failure:
+        details = getattr(failure, "details", "") or str(failure)
+        for sign, advice in _KNOWN_FAILURES.items():
+            if sign in details:
+                raise BuildError(f"The build failed: {advice}", details) from None
+        raise
     workshop.progress("linking")
-    return program.linked(plan, chosen)
+    return program.linked(replace(plan, reusable=not graph.partitions), chosen)
 
 
 class _Job:
@@ -148,7 +159,7 @@ class _Job:
         fused = Fused(self.graph, self.tracer)
         if fused.needs_vm():
             return None
-        document = json.loads(factory.get_graph_json())
+        document = json.loads(factory.get_graph_json(), strict=False)
         names = graph_json.kernel_names(document)
         self.parts.add_module(factory.get_lib())
         plan = self._graph_plan(
@@ -206,7 +217,7 @@ class _Job:
     ) -> Plan:
         inputs = len(self.graph.inputs)
         buffers, steps, outputs = graph_json.read(document, inputs, fused.steps(names), fused)
-        built = self._program(graph_json=json.dumps(document))
+        built = self._program(graph_json=graph_json.text(document))
         return Plan("graph", found, steps, fused.status(steps), buffers, outputs, program=built)
 
     def _program(self, **executor: Any) -> program.Program:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -93,6 +94,15 @@ def _storage(fused: Fused, exprs: list[Expr], called: Mapping[Expr, str]) -> lis
     ids_of = tvm.get_global_func("relay.ir.StorageInfoStorageIds")
     copies = (stands_for.get(copy_of[expr], copy_of[expr]) for expr in exprs)
     return [int(i) for copy in copies for i in ids_of(found[scan.handles.wrap(copy.address)])]
+
+
+def text(document: Mapping[str, Any]) -> str:
+    """TVM's reader knows few escapes, so a name that needs one goes: inputs are fed by position."""
+    nodes = [
+        node if node["name"].isascii() and node["name"].isprintable() else {**node, "name": f"#{i}"}
+        for i, node in enumerate(document["nodes"])
+    ]
+    return json.dumps({**document, "nodes": nodes})
 
 
 def kernel_names(document: Mapping[str, Any]) -> list[str]:

@@ -1,8 +1,8 @@
 """Watching every value of a module through one pass.
 
-Each block's result `r` becomes `(r, tap, tap, ...).0`. A pass that rewrites ops one by one, without
-counting their readers, does to the block what it would have done, and leaves in the tuple what
-became of each tap.
+Each block's result `r` becomes `ref_read(ref((r, tap, tap, ...))).0`. A pass that rewrites ops one
+by one, without counting their readers, does to the block what it would have done, and leaves in the
+tuple what became of each tap. Without the reference, AlterOpLayout would take the field out itself.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from tvm import relay
 from tvm.ir import Op
 
 from relay_explorer.dialects.relay.exprs import Expr, Scan
@@ -55,6 +56,7 @@ class Taps:
     def __init__(self, scan: Scan, module: Any, new_span: Callable[[], int]) -> None:
         """Taps `module`. The records of `scan` go on describing it as it was."""
         self._tapped: dict[int, list[Expr]] = {}
+        self._handles = scan.handles
         blocks: dict[Expr, list[Expr]] = defaultdict(list)
         # Tapping a tuple would keep alive the batch norm that a pass means to replace.
         tuples = {e.operands[0].value() for e in scan.order if e.kind == "getitem"}
@@ -79,7 +81,11 @@ class Taps:
     def _wrapped(self, result: Expr, taps: list[Expr], span: int) -> Expr:
         holder, first = Expr(0, "relay.Tuple"), Expr(0, "relay.TupleGetItem")
         holder.operands, holder.span = [result, *taps], span
-        first.operands, first.op = [holder], "0"
+        blank = relay.Tuple([])
+        made = Expr(self._handles.keep(relay.RefCreate(blank)), "relay.RefCreate")
+        read = Expr(self._handles.keep(relay.RefRead(blank)), "relay.RefRead")
+        made.operands, read.operands = [holder], [made]
+        first.operands, first.op = [read], "0"
         self._tapped[span] = taps
         return first
 
@@ -90,6 +96,8 @@ class Taps:
         for parent in scan.order:
             for position, operand in enumerate(parent.operands):
                 holder = operand.operands[0] if operand.kind == "getitem" else operand
+                while holder is not operand and holder.kind == "ref":
+                    holder = holder.operands[0]
                 if operand is not holder and holder.span in self._tapped:
                     result, *taps = holder.operands
                     images.update(zip(self._tapped[holder.span], taps, strict=True))
