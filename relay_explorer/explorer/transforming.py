@@ -53,7 +53,7 @@ class Transforming(Base):
             "changes", lambda now: Diff(session.history.previous or now, now, session.dialect.attrs)
         )
 
-    def apply(self, a_pass: Any, *, on_output: Callable[[str], object] = print) -> None:
+    def apply(self, a_pass: Any, *, on_output: Callable[[str], None] = print) -> None:
         """An edit by a TVM pass or its name, an ExprMutator, a pattern callback, a function of
         the module, a C++ plugin, or a list of them.
 
@@ -67,7 +67,7 @@ class Transforming(Base):
         name: str,
         *,
         include_dirs: Sequence[str] = (),
-        on_output: Callable[[str], object] = print,
+        on_output: Callable[[str], None] = print,
     ) -> None:
         """`apply` after `rx.compile_pass` or, for a library, `rx.load_pass`. `cancel` ends it."""
         dialect, children = self._session.dialect, self._session.children

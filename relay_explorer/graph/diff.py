@@ -91,8 +91,8 @@ class Diff:
         if rival is not None and rival.value is not None and node.value is not None:
             detail += f", {'in place of' if how == 'added' else 'replaced by'} {rival.id}"
             gap = _compare_values(rival.value, node.value)[1]
-        ids = (None, node.id) if how == "added" else (node.id, None)
-        return Change(how, _title(node), *ids, (), detail, gap)
+        a, b = (None, node.id) if how == "added" else (node.id, None)
+        return Change(how, _title(node), a, b, (), detail, gap)
 
     def _compared(self, old: Node, new: Node) -> list[Change]:
         told: dict[str, str] = {}

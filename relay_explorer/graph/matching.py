@@ -44,6 +44,7 @@ class Side:
         self.own: dict[str, int] = {}
         self.above: dict[str, int] = {}
         self.below: dict[str, int] = {}
+        self.uses: dict[str, int] = {}
 
     def operands(self, node_id: str) -> list[tuple[int, str]]:
         """By position; a function's result and a callee, which have none, are at -1."""
@@ -57,7 +58,8 @@ class Side:
         return ("constant" if node.value else node.kind), node.op
 
     def fingerprint(self, digest: Callable[[Tensor], int]) -> None:
-        """Hashes of each node with its constants, with all that it reads, and with all readers."""
+        """Hashes each node: with its constants (`own`), with all that it depends on (`above`),
+        with all that depends on it (`below`), and by its direct readers alone (`uses`)."""
         plain = {i: hash((self.label(i), repr(attrs))) for i, attrs in self.attrs.items()}
         for node in self.graph.order:
             if node.value is not None:
@@ -70,6 +72,8 @@ class Side:
         for node in reversed(self.graph.order):
             readers = sorted((self.below.get(i, 0), at) for i, at in self.readers[node.id])
             self.below[node.id] = hash((self.own[node.id], *readers))
+            uses = sorted((plain[i], at) for i, at in self.readers[node.id])
+            self.uses[node.id] = hash(tuple(uses))
 
     def free(self, ids: Iterable[str]) -> list[str]:
         """Those that are unpaired. Constants are left for last, to follow their readers."""
@@ -131,10 +135,10 @@ class _Matcher:
         self._pair_replaced()
         self._pair_constants(lambda x, y: a.own[x] == b.own[y])
         self._pair_constants(lambda x, y: True)
-        same = {n.value: n.id for n in a.graph.constants if n.id not in a.partner}
+        left = _grouped((n.id for n in a.graph.constants if n.id not in a.partner), a.own.get)
         for node in b.graph.constants:
-            if node.value in same:
-                self._pair(same[node.value], node.id)
+            if node.id not in b.partner and left.get(b.own[node.id]):
+                self._pair(left[b.own[node.id]].pop(0), node.id)
 
     def _pair_signatures(self) -> None:
         """Global functions go by name, and so do the parameters of main, or else by position."""
@@ -191,6 +195,7 @@ class _Matcher:
             3 * (reads + is_read)
             + 4 * ((a.above[x] == b.above[y]) + (a.below[x] == b.below[y]))
             + 5 * (a.own[x] == b.own[y])
+            + 2 * (a.uses[x] == b.uses[y])
             + (a.attrs[x] == b.attrs[y])
             + (a.nodes[x].type == b.nodes[y].type)
         )

@@ -14,7 +14,7 @@ from relay_explorer.dialects.protocol.passes import Applied
 from relay_explorer.errors import EditError, ExplorerError, PluginError
 from relay_explorer.graph.calls import Call
 from relay_explorer.graph.diff import Diff, same_bits
-from relay_explorer.graph.nodes import MAIN, Graph, Node
+from relay_explorer.graph.nodes import Graph, Node
 from relay_explorer.graph.recipes import Recipe
 from relay_explorer.graph.rewriting import Draft
 from relay_explorer.graph.tensors import Tensor
@@ -31,7 +31,7 @@ class PassError(PluginError, EditError):
     """A pass failed, and so its edit was refused."""
 
 
-def apply(session: Session, a_pass: Any, on_output: Callable[[str], object]) -> None:
+def apply(session: Session, a_pass: Any, on_output: Callable[[str], None]) -> None:
     def change(graph: Graph) -> tuple[Call, Graph]:
         new, stock_name = transformed(session, graph, a_pass, on_output)
         return Call("apply", (naming.Spelled.of(stock_name or a_pass),), result=new), new
@@ -40,7 +40,7 @@ def apply(session: Session, a_pass: Any, on_output: Callable[[str], object]) -> 
 
 
 def transformed(
-    session: Session, graph: Graph, a_pass: Any, on_output: Callable[[str], object]
+    session: Session, graph: Graph, a_pass: Any, on_output: Callable[[str], None]
 ) -> tuple[Graph, str]:
     """The typed graph after the pass, and the name of a stock pass that does the same, if any."""
     applied = _run(session, graph, a_pass, on_output)
@@ -62,9 +62,7 @@ def transformed(
     return session.checked(graph, new), applied.stock_name
 
 
-def _run(
-    session: Session, graph: Graph, a_pass: Any, on_output: Callable[[str], object]
-) -> Applied:
+def _run(session: Session, graph: Graph, a_pass: Any, on_output: Callable[[str], None]) -> Applied:
     passes: Sequence[Any] = a_pass if isinstance(a_pass, list | tuple) else [a_pass]
     if not passes:
         raise PassError("The list of passes is empty.")
@@ -166,12 +164,20 @@ def _with_old_ids(diff: Diff) -> Graph:
 def _ill_typed(session: Session, old: Graph, new: Graph, reason: str) -> PassError:
     """TVM does not say where, so the types are worked out again node by node."""
     nodes = {i: n._replace(type=None) if n.computes else n for i, n in new.nodes.items()}
-    where, at = "", None
     with contextlib.suppress(ExplorerError):
-        for node in session.typed(replace(new, nodes=nodes)).errors[:1]:
-            at = node.id if node.id in old.nodes and node.id != MAIN else None
-            name = node.id if node.id in old.nodes else "a new node"
-            where = f" at {name} ({node.op or node.kind} of {', '.join(node.inputs[-4:])})"
-            reason = node.error
-    message = f"The pass returned an ill-typed module{where}: {reason}\n{_UNCHANGED}"
-    return PassError(message, reason, at)
+        typed = session.typed(replace(new, nodes=nodes))
+        for function in map(new.nodes.__getitem__, new.functions):
+            gives = typed.nodes[function.result].type
+            if function.type and gives and function.type != gives:
+                reason = (
+                    f"{function.id} is declared to return {function.type}, but now gives {gives}. "
+                    "If that is meant, make the function anew, with no return type."
+                )
+        for node in [node for node in typed.errors if node.kind != "function"][:1]:
+            known = node.id in old.nodes
+            name = (
+                f"{node.id} ({node.op or node.kind})" if known else f"its new {node.op or 'node'}"
+            )
+            told = f"The pass returned a module that is ill-typed at {name}: {node.error}"
+            return PassError(f"{told}\n{_UNCHANGED}", reason, node.id if known else None)
+    return PassError(f"The pass returned an ill-typed module: {reason}\n{_UNCHANGED}", reason)

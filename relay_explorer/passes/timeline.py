@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 
 import numpy as np
@@ -30,6 +31,15 @@ class Snapshot:
 
     graph: Graph
     origins: Mapping[str, tuple[str, ...]]
+
+    @cached_property
+    def heirs(self) -> Mapping[str, list[Node]]:
+        """The reverse of `origins`."""
+        found: dict[str, list[Node]] = {}
+        for node in self.graph.order:
+            for source in self.origins.get(node.id, ()):
+                found.setdefault(source, []).append(node)
+        return found
 
 
 class Timeline:
@@ -89,14 +99,14 @@ class Timeline:
         return self._diffs[number]
 
     def follow(self, node_id: str, number: int) -> list[str]:
-        """What stands for a node of the explorer's graph after that pass, its closest heir first."""
+        """What stands for one of the explorer's nodes after that pass, its closest heir first."""
         source, snapshot = self.graph.find(node_id), self.snapshot(number)
-        heirs = [n for n in snapshot.graph.order if source.id in snapshot.origins.get(n.id, ())]
+        heirs = list(snapshot.heirs.get(source.id, ()))
         if not heirs and self.graph.backend(source) != HOST:  # passes leave partitions alone
             paired = self._paired(snapshot).a.partner
             return [paired[source.id]] if source.id in paired else []
-        heirs = sorted(reversed(heirs), key=lambda heir: _kinship(source, heir), reverse=True)
-        return [heir.id for heir in heirs]
+        heirs.sort(key=lambda heir: _kinship(source, heir))
+        return [heir.id for heir in reversed(heirs)]
 
     def source_of(self, node_id: str, number: int) -> str:
         """The reverse of `follow`. What a pass added for no op of the user's has none."""
@@ -113,8 +123,8 @@ class Timeline:
         snapshot, own = self.snapshot(number), self._session
         session = Session(own.dialect, snapshot.graph, self.options, own.children.timeout)
         for node in snapshot.graph.inputs:
-            given = (own.given_inputs.get(i) for i in snapshot.origins.get(node.id, ()))
-            session.given_inputs.update({node.id: array for array in given if array is not None})
+            for source in own.given_inputs.keys() & snapshot.origins.get(node.id, ()):
+                session.given_inputs[node.id] = own.given_inputs[source]
         return session
 
     def _paired(self, snapshot: Snapshot) -> Diff:

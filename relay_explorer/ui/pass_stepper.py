@@ -57,13 +57,14 @@ class Stepper:
         if number == START:
             return self.leave(ctx)
         self._wanted = turn = object()
+        options = ctx.ex.options
 
         def move() -> None:
             with self._moving:
                 if self._wanted is not turn:
                     return
                 shown = _shown(timeline, number, before)
-                current = ctx.ex.graph is timeline.graph and ctx.ex.options == timeline.options
+                current = ctx.ex.graph is timeline.graph and ctx.ex.options is options
                 if self._wanted is turn and current:
                     known = self._followed in timeline.graph.nodes
                     heirs = timeline.follow(self._followed, shown.position) if known else []

@@ -34,7 +34,7 @@ def kit() -> PluginKit:
         flags.append("-D_GLIBCXX_USE_CXX11_ABI=0")
     series = ".".join(tvm.__version__.split(".")[:2])
     advice = (
-        "A TVM installed by pip has only the runtime's headers. For the rest, which need no build:\n"
+        "A TVM installed by pip has only the runtime's headers. To get the rest, with no build:\n"
         f"    git clone --depth 1 --branch v{series}.0 https://github.com/apache/tvm\n"
         'then pass include_dirs=["tvm/include"], or set TVM_HOME to that checkout.'
     )

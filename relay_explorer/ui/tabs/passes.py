@@ -81,7 +81,7 @@ class PassesTab(Tab):
             ),
             _summary(timeline, shown),
             self._stepper.whereabouts(ctx),
-            timeline.problem and blocks.error(timeline.problem),
+            blocks.error(timeline.problem) if timeline.problem else None,
             views if shown else None,
             *self._detail(ctx, timeline, shown, stops),
         ]
@@ -105,8 +105,8 @@ class PassesTab(Tab):
         if shown is None or self._view == "list":
             return self._passes(ctx, timeline, shown, stops)
         if self._view == "changes":
-            side = "a" if shown.before else "b"
-            return [changes_table(self._changes, ctx, timeline.diff(shown.number), side)]
+            diff = timeline.diff(shown.number)
+            return [changes_table(self._changes, ctx, diff, "a" if shown.before else "b")]
         text = shown.text
         code = self._code.render(
             text.text,
