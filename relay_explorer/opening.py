@@ -4,52 +4,106 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from relay_explorer import dialects
+from relay_explorer.build.child import Children
 from relay_explorer.build.inputs import by_id
 from relay_explorer.errors import ExplorerError, LoadError
 from relay_explorer.explorer import Explorer
-from relay_explorer.graph.plan import Options
 from relay_explorer.session import Session
+from relay_explorer.sources import checks, pytorch
+from relay_explorer.sources.anything import open_source
+from relay_explorer.sources.opened import Opened, Request
+from relay_explorer.sources.params import as_dict
+
+# Defaults that can be told from the same values when given, which override those of saved work.
+_LLVM: Any = type("Default", (str,), {})("llvm")
+_LEVEL: Any = type("Default", (int,), {})(3)
+_NO_PASSES: Any = type("Default", (tuple,), {})()
 
 
 def explore(
-    source: Any,
-    params: Mapping[str, Any] | None = None,
+    source: Any = None,
+    params: Any = None,
     *,
     inputs: Any = None,
-    target: Any = "llvm",
-    opt_level: int = 3,
+    target: Any = _LLVM,
+    opt_level: int = _LEVEL,
     config: Mapping[str, Any] | None = None,
-    disabled_pass: Iterable[str] = (),
+    disabled_pass: Iterable[str] = _NO_PASSES,
     timeout: float | None = 600,
     remote: Any = None,
     trust: bool = False,
 ) -> Explorer:
-    """Opens a module, function or expression. Returns at once, and builds only when asked.
+    """Opens a model, and builds only when asked. With no source, shows a box to paste into.
 
+    `source` is a module, function or expression; text; a path; a PyTorch or ONNX model; or what
+    `relay.build` returned. `params` is a dict, or the path of a .params or .npz file.
     `inputs` is a dict by name, a sequence in order, or one array; without it, runs use seeded
-    random inputs. `timeout` is in seconds, for one build or run.
+    random inputs. `timeout` is in seconds, for one build or run. `remote` is an RPC device to run
+    on. Without `trust`, nothing is opened whose own code would run.
     """
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise LoadError(f"`timeout` must be a positive number of seconds, not {timeout!r}.")
+    options = {"target": target, "opt_level": opt_level, "disabled_pass": disabled_pass}
+    given = {
+        k: v for k, v in options.items() if all(v is not d for d in (_LLVM, _LEVEL, _NO_PASSES))
+    }
+    if source is None:
+        from relay_explorer.ui.paste import PasteBox  # scripts need no Jupyter
+
+        kept = {"inputs": inputs, "config": config, "timeout": timeout, "remote": remote}
+        box: Any = PasteBox(partial(explore, params=params, **given, **kept), trust)
+        return box
+    if inputs is None and pytorch.is_model(source) and not isinstance(params, Mapping):
+        params, inputs = None, params  # as `torch.jit.trace` takes them
     dialect = dialects.installed()
-    if not dialect.accepts(source):
-        raise LoadError(f"Cannot open a {type(source).__name__}. Pass a module or a function.")
-    session = Session(dialect, dialect.read(source, params or {}), Options(), timeout)
+    request = Request(dialect, Children(timeout), as_dict(params), inputs, trust is True)
+    opened = open_source(source, request)
+    session = Session(dialect, opened.graph, opened.options, timeout)
     explorer = Explorer(session, _widget)
+    explorer._repairs = opened.repairs
     try:
-        explorer.set_options(
-            target=target, opt_level=opt_level, config=config, disabled_pass=disabled_pass
-        )
+        if opened.plan is not None:
+            session.builder.adopt(session.graph, session.options, opened.plan)
+        explorer.set_options(config=config, **given)
         if remote is not None:
-            session.set_options(replace(session.options, remote=dialect.remote_device(remote)))
+            device = dialect.remote_device(remote, timeout)
+            session.set_options(replace(session.options, remote=device))
     except ExplorerError as problem:
         raise LoadError(str(problem), problem.details) from None
-    if inputs is not None:
-        session.given_inputs = by_id(inputs, session.graph, session.graph, LoadError)
+    _prepare_runs(session, opened, inputs)
+    _replay(explorer, session, opened)
     return explorer
+
+
+def _prepare_runs(session: Session, opened: Opened, inputs: Any) -> None:
+    graph = session.graph
+    if inputs is None or opened.expected is not None:
+        inputs = opened.inputs
+    if inputs is not None:
+        session.given_inputs = by_id(inputs, graph, graph, LoadError)
+    checks.watch_placeholders(session, opened.plan)
+    if opened.expected is not None:
+        checks.check_first_run(session, opened.expected)
+
+
+def _replay(explorer: Explorer, session: Session, opened: Opened) -> None:
+    for call in opened.edits:
+        try:
+            if call.result is None:
+                getattr(explorer, call.method)(*call.args, **call.kwargs)
+            else:
+                graph = session.typed(call.result)
+                session.history.push(replace(call, result=graph), graph)
+        except (ExplorerError, TypeError, ValueError) as problem:
+            raise LoadError(
+                f"The saved edit {call.python(brief=True)} cannot be made again: {problem}"
+            ) from None
+    for _ in range(opened.undone):
+        explorer.undo()
 
 
 def _widget(explorer: Explorer) -> Any:

@@ -2,6 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relay
+
+from relay_explorer.dialects.native import on_deep_stack
+from relay_explorer.dialects.protocol.sources import Imported, is_stored_apart
+from relay_explorer.dialects.relay import arrays, externals, listing, options, text
+from relay_explorer.dialects.relay.importers import built, onnx_models, pytorch, tflite_models
+from relay_explorer.dialects.relay.writer import Written
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options, Plan
+from relay_explorer.graph.tensors import Tensor
+
 
 class RelaySources:
-    pass
+    from_torch = staticmethod(pytorch.read)
+    from_onnx = staticmethod(onnx_models.read)
+    from_tflite = staticmethod(tflite_models.read)
+    is_built = staticmethod(built.accepts)
+    from_built = staticmethod(built.read)
+
+    def to_json(self, graph: Graph) -> str:
+        stand_in = Tensor(np.zeros((), "float32"))
+        apart = (n for n in graph.constants if n.kind == "constant" and is_stored_apart(n))
+        nodes = {**graph.nodes, **{node.id: node._replace(value=stand_in) for node in apart}}
+        module = Written(replace(graph, nodes=nodes)).module
+        return on_deep_stack(lambda: str(tvm.ir.save_json(module)))
+
+    def from_json(self, source: str) -> Any:
+        return on_deep_stack(lambda: tvm.ir.load_json(source))
+
+    def from_text(self, source: str, params: Mapping[str, Any], trust: bool) -> Imported:
+        return text.read(source, params)
+
+    def export_library(self, graph: Graph, chosen: Options, plan: Plan, path: Path) -> None:
+        """From a plain build, so that the symbols are those that TVM gives."""
+        used = graph.upstream([graph.main.id])
+        backends = (node.attrs["Compiler"] for node in graph.partitions if node.id in used)
+        if problem := externals.missing_codegen(backends):
+            raise problem
+        tvm.autotvm.GLOBAL_SCOPE.silent = True
+        module = listing.typed_module(graph)
+        given = (node for node in graph.constants if node.kind == "param")
+        params = {node.name: arrays.to_tvm(node.value.array()) for node in given if node.value}
+        with options.pass_context(chosen):
+            if plan.executor == "vm":
+                library = relay.vm.compile(module, chosen.target, params=params).mod
+            else:
+                library = relay.build(module, chosen.target, params=params)
+        device = chosen.remote
+        is_cross = device is not None and device.cc is not None and path.suffix != ".tar"
+        compiler = {"cc": device.cc, "options": list(device.options)} if is_cross else {}
+        library.export_library(str(path), **compiler)

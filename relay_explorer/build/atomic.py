@@ -1,0 +1,31 @@
+"""Writing a user's file whole, or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from relay_explorer.errors import ExplorerError
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path of the same name to write to, which then takes the place of `path`."""
+    try:
+        target = Path(os.path.realpath(path))  # a link stays a link
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
+            draft = Path(folder, path.name)
+            yield draft
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            if target.is_file():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+    except OSError as problem:
+        raise ExplorerError(
+            f"Cannot write {path}: {problem.strerror or problem}. Nothing was changed."
+        ) from None

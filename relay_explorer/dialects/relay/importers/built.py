@@ -1,0 +1,198 @@
+"""A finished build, shown as it is: its own kernels in its own order, run from its own library.
+
+`relay.build` keeps neither the params that it was given nor its pass configuration, so the graph
+is that of the kernels, with the fused ops inside them where the build still has those.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm.contrib.graph_executor import GraphModule
+from tvm.relay.backend.executor_factory import ExecutorFactoryModule
+from tvm.runtime import Module, vm
+
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.protocol.sources import Imported, Repair
+from relay_explorer.dialects.relay import graph_json, kernels, program, reader
+from relay_explorer.dialects.relay.handles import address
+from relay_explorer.dialects.relay.importers.emitted import Emitted
+from relay_explorer.dialects.relay.importers.executed import Executed, fused_function
+from relay_explorer.errors import LoadError, RunError
+from relay_explorer.graph.nodes import HOST, Graph
+from relay_explorer.graph.plan import NOP, Held, Kernel, Options, Plan, Status, Step
+from relay_explorer.graph.recipes import Recipe, Recipes
+
+_NO_SOURCE = "an exported library holds no source and no ops; its kernels are shown by name"
+
+
+@dataclass
+class _Build:
+    """`file` is where the library was loaded from, if it was."""
+
+    graph_json: str
+    library: Any
+    params: Mapping[str, Any]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    target: Any = None
+    file: Path | None = None
+
+
+def accepts(source: object) -> bool:
+    if isinstance(source, tuple | list):
+        return len(source) == 3 and isinstance(source[1], Module)
+    executors = GraphModule | vm.Executable | vm.VirtualMachine
+    return isinstance(source, ExecutorFactoryModule | Module | executors)
+
+
+def read(source: Any, folder: Path) -> Imported:
+    build = _parts(source)
+    try:
+        document = json.loads(build.graph_json)
+        executed = Executed(document, build.metadata)
+    except (ValueError, KeyError, IndexError, TypeError) as problem:
+        raise LoadError(f"The build's graph JSON is damaged: {tvm_reason(problem)}") from None
+    graph = reader.read(executed.module, build.params)
+    plan = _plan(build, document, executed, graph)
+    repairs = []
+    if not any(kernel.languages for kernel in plan.kernels.values()):
+        repairs.append(Repair(None, _NO_SOURCE))
+    elif not build.metadata:
+        repairs.append(Repair(None, "the triple holds no ops; its kernels are shown by name"))
+    return Imported(graph, tuple(repairs), _runnable(plan, build, folder), build.target)
+
+
+def _parts(source: Any) -> _Build:
+    if isinstance(source, Path):
+        library, file = _loaded(source)
+        return replace(_parts(library), file=file)
+    if isinstance(source, tuple | list):
+        text, library, params = source
+        library, file = _loaded(library) if isinstance(library, Path) else (library, None)
+        if isinstance(params, bytes | bytearray):
+            params = tvm.runtime.load_param_dict(params)
+        weights = {str(name): value for name, value in (params or {}).items()}
+        is_c = library.type_key == "c" or any(m.type_key == "c" for m in library.imported_modules)
+        has_llvm = any(m.type_key == "llvm" for m in (library, *library.imported_modules))
+        return _Build(
+            text, library, weights, target="c" if is_c and not has_llvm else None, file=file
+        )
+    if isinstance(source, ExecutorFactoryModule) and hasattr(source, "graph_json"):
+        metadata = {str(name): info for name, info in source.function_metadata.items()}
+        return _Build(
+            source.graph_json, source.lib, source.params, metadata, _target(source.target)
+        )
+    if isinstance(source, Module) and source.type_key == "GraphExecutorFactory":
+        params = {str(name): value for name, value in source["get_graph_params"]().items()}
+        return _Build(source["get_graph_json"](), source, params)
+    if isinstance(source, GraphModule) or getattr(source, "type_key", "") == "GraphExecutor":
+        raise LoadError(
+            "A GraphModule has neither graph nor source. Pass what relay.build returned, "
+            "or the module that you built."
+        )
+    if isinstance(source, Module) and source.type_key in ("library", "llvm", "c"):
+        raise LoadError(
+            "This library holds kernels, but no graph. Pass what relay.build returned, or the "
+            "triple (graph_json, tvm.runtime.load_module(path), params)."
+        )
+    raise LoadError(
+        "This was built for the VM or the AOT executor, and keeps no graph of its kernels. "
+        "Pass the module and params that you built it from."
+    )
+
+
+def _loaded(path: Path) -> tuple[Any, Path]:
+    try:
+        library = tvm.runtime.load_module(str(path))
+    except (tvm.TVMError, RuntimeError) as problem:
+        reason = tvm_reason(problem).replace(f"{path.parent}/", "")
+        raise LoadError(
+            f"The library does not load: {reason}\n"
+            "It may be truncated, or built for another machine.",
+            str(problem),
+        ) from None
+    return library, path.with_name(f"{path.name}.so") if path.suffix == ".tar" else path
+
+
+def _target(built_for: Any) -> Any:
+    several = list(built_for.values() if hasattr(built_for, "values") else built_for)
+    if len(several) > 1:
+        return several
+    target = several[0]
+    return str(target) if target.host is None or str(target.host) == str(target) else target
+
+
+def _plan(build: _Build, document: dict[str, Any], executed: Executed, graph: Graph) -> Plan:
+    ids = {node.native.address: node.id for node in graph.order}
+    inner: dict[str, list[str]] = {}
+    for node in graph.order:
+        if node.kind == "op":
+            inner.setdefault(node.scope, []).append(node.id)
+    called = [(i, node) for i, node in enumerate(document["nodes"]) if node["op"] != "null"]
+    step_of = {number: step for step, (number, _) in enumerate(called)}
+    emitted = Emitted(build.library)
+    found: dict[str, Kernel] = {}
+    status: dict[str, Status] = {}
+    steps, values = [], []
+    for (_, entry), expr in zip(called, executed.calls, strict=True):
+        name, call = entry["attrs"]["func_name"], graph.nodes[ids[address(expr)]]
+        backend = entry["attrs"].get("Compiler", HOST)
+        is_open = call.callee and "Placeholder" not in graph.nodes[call.callee].attrs
+        nodes = inner.get(call.callee, []) if is_open else [call.id]
+        fate: Status = "no-op" if name == NOP else "kernel" if backend == HOST else "offloaded"
+        status.update(dict.fromkeys(nodes, fate))
+        after = dict.fromkeys(step_of[e[0]] for e in entry["inputs"] if e[0] in step_of)
+        steps.append(Step(name, tuple(nodes), tuple(after)))
+        values.append([call.id, graph.nodes[call.callee].result] if is_open else [call.id])
+        if name != NOP and name not in found:
+            found[name] = _kernel(name, backend, build, emitted)
+    buffers, filled, outputs = graph_json.read(document, len(graph.inputs), steps)
+    params = [graph.nodes[i] for i in graph.main.params]
+    if any(node.kind == "param" for node in params[: len(graph.inputs)]):
+        raise LoadError(
+            "The build's params come before its inputs. Pass only those that it returned."
+        )
+    held = {s.outputs[0]: v for s, v in zip(filled, values, strict=True) if len(s.outputs) == 1}
+    buffers = tuple(
+        replace(b, holds=tuple(map(Held, held.get(i, ())))) for i, b in enumerate(buffers)
+    )
+    weights = {node.name: Recipe(source=node.id) for node in params if node.kind == "param"}
+    recipes = Recipes(weights, frozenset(recipe.source for recipe in weights.values()))
+    return Plan("graph", found, filled, status, buffers, outputs, recipes, note="as it was built")
+
+
+def _kernel(name: str, backend: str, build: _Build, emitted: Emitted) -> Kernel:
+    info = build.metadata.get(name)
+    function = fused_function(info)
+    if function is not None and backend == HOST:
+        target, tir = next(iter(info.tir_primfuncs.items()))
+        code = kernels.Code(kernels.packed(function), kernels.packed(tir.without_attr("target")))
+        return Kernel(name, HOST, kernels.languages(target), code)
+    language, text = emitted.of(name)
+    return Kernel(name, backend, (language,) if text else (), kernels.Code(emitted=text))
+
+
+def _runnable(plan: Plan, build: _Build, folder: Path) -> Plan:
+    options = Options(build.target or "llvm")
+    targets = tvm.target.Target.canon_multi_target_and_host(options.target)
+    devices = tuple(dict.fromkeys(target.get_target_device_type() for target in targets))
+    made = program.Program(folder, (), (), devices, build.graph_json)
+    if build.file is not None:
+        shutil.copyfile(build.file, made.library)
+        return replace(plan, program=made)
+    parts = program.Parts(folder)
+    try:
+        parts.add_module(build.library)
+    except Exception as problem:
+        told = (
+            "A library that is loaded already cannot be run here. Open its file, with trust=True."
+        )
+        return replace(plan, program=made, problem=RunError(told, str(problem)))
+    made = replace(made, files=tuple(parts.files), flags=tuple(parts.flags))
+    return program.linked(replace(plan, program=made), options)

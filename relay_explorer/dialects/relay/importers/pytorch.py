@@ -1,0 +1,85 @@
+"""`from_pytorch`, made to name layers and weights as PyTorch does."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from relay_explorer.dialects.protocol.sources import Imported, Repair
+from relay_explorer.dialects.relay import reader
+from relay_explorer.dialects.relay.importers.unsupported import unsupported
+
+_SCOPE_PREFIX = "__module."
+
+
+def read(model: Any, examples: Mapping[str, Any]) -> Imported:
+    import torch
+    from tvm.relay.frontend import pytorch as frontend
+
+    repairs = []
+    if not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            copies = tuple(example.clone() for example in examples.values())
+            model = torch.jit.trace(model, copies, check_trace=False)
+        own = (w for w in caught if w.category is torch.jit.TracerWarning)
+        for place in dict.fromkeys(f"{w.filename}:{w.lineno}" for w in own):
+            if not place.startswith(torch.__path__[0]):
+                told = f"tracing fixed a Python value or branch to the example's, at {place}"
+                repairs.append(Repair(None, told))
+    _use_pytorch_names(frontend)
+    types = [
+        (name, (tuple(example.shape), str(example.dtype).removeprefix("torch.")))
+        for name, example in examples.items()
+    ]
+    try:
+        module, params = frontend.from_pytorch(model, types)
+    except NotImplementedError as problem:
+        if ops := re.findall(r"\w+::\w+", str(problem)):
+            raise unsupported("PyTorch", ops) from None
+        raise
+    return Imported(reader.read(module, params), tuple(repairs))
+
+
+def _layer(node: Any) -> str:
+    """An op of the top module has no layer, and goes by its own name."""
+    scope = node.scopeName().rpartition("/")[2]
+    if scope.startswith(_SCOPE_PREFIX):
+        return str(scope.removeprefix(_SCOPE_PREFIX))
+    # A module that was scripted, or loaded from a file, has this instead: ".layer1(Block).fc(…)".
+    path = re.findall(r"\.([^.(]+)\(", node.getModuleHierarchy())
+    return ".".join(part for part in path if part not in ("SELF", "UNKNOWN_INSTANCE")) or str(
+        node.kind()
+    )
+
+
+def _use_pytorch_names(frontend: Any) -> None:
+    """TVM's own `preserve_pytorch_scopes` garbles the scopes of a trace. The child ends soon."""
+    rename = getattr(frontend, "_debug_rename", None)
+    if rename is None:  # an older TVM, which sets no spans
+        return
+
+    def by_layer(*arguments: Any) -> dict[Any, str]:
+        return {node: _layer(node) for node in rename(*arguments)}
+
+    def by_state_dict(graph: Any, state: Mapping[str, Any], *_: Any) -> tuple[dict[str, Any], ...]:
+        variables, tensors, packed, names = {}, {}, {}, {}
+        made: dict[str, Any] = {}
+        for node in graph.findAllNodes("prim::GetAttr", recurse=True):
+            path, source = [], node
+            while source.kind() == "prim::GetAttr":
+                path.append(source.s("name"))
+                source = source.input().node()
+            name, output = ".".join(reversed(path)), node.output().debugName()
+            if name.endswith("_packed_params"):
+                if any(use.user.kind() != "prim::GetAttr" for use in node.output().uses()):
+                    packed[output] = name
+            elif name in state:
+                if name not in made:
+                    tensors[name], made[name] = frontend._get_tensor_and_var(state[name], name)
+                variables[output], names[output] = made[name], name
+        return variables, tensors, packed, names
+
+    frontend._debug_rename, frontend.convert_params = by_layer, by_state_dict

@@ -1,0 +1,47 @@
+"""`from_tflite`, which needs only the `tflite` package."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+import tvm
+from tvm import relay
+
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.protocol.sources import Imported
+from relay_explorer.dialects.relay import reader
+from relay_explorer.dialects.relay.importers.unsupported import unsupported
+from relay_explorer.errors import LoadError
+
+_SCHEMA = 3
+
+
+def read(data: bytes) -> Imported:
+    import tflite
+
+    try:
+        model = tflite.Model.GetRootAsModel(data, 0)
+        version = model.Version()
+        for index in range(model.BuffersLength()):
+            model.Buffers(index).DataAsNumpy()  # raises if it reaches past the end
+        model.Subgraphs(0).Operators(0)
+    except (struct.error, ValueError, TypeError, IndexError, AttributeError) as problem:
+        raise _damaged(problem) from None
+    if version > _SCHEMA:
+        raise LoadError(f"The TFLite model is in a newer format: schema {version}, not {_SCHEMA}.")
+    try:
+        module, params = relay.frontend.from_tflite(model)
+    except struct.error as problem:
+        raise _damaged(problem) from None
+    except tvm.error.OpNotImplemented as problem:
+        if "not supported in frontend" in str(problem):
+            raise unsupported("TFLite", re.findall(r"'(\w+)'", str(problem))) from None
+        raise
+    return Imported(reader.read(module, params))
+
+
+def _damaged(problem: Exception) -> LoadError:
+    return LoadError(
+        "The TFLite model is truncated or damaged. Save or copy it again.", tvm_reason(problem)
+    )

@@ -1,0 +1,40 @@
+"""The edited model as a library that `tvm.runtime.load_module` loads."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+
+from relay_explorer.build.atomic import replacing
+from relay_explorer.errors import BuildError, ExplorerError
+from relay_explorer.graph import placeholders
+from relay_explorer.session import Session
+
+_SUFFIXES = (".so", ".tar", ".dylib")
+
+
+def export(session: Session, path: Path) -> None:
+    if path.suffix not in _SUFFIXES:
+        raise ExplorerError(f"TVM loads a library by its suffix: name {path.name} .so or .tar.")
+    for absent in placeholders.behind(session.graph):
+        if absent.kind == "function":
+            raise BuildError(
+                f"{absent.id} is a placeholder, so a library would lack its code. "
+                "Open the module that has it, or cut the graph above its call.",
+                node=absent.id,
+            )
+    with replacing(path) as draft:
+        build = session.build(to_read=True)
+        session.emit("progress", "exporting")
+        try:
+            session.children.run(
+                lambda _: session.dialect.export_library(
+                    build.graph, build.options, build.plan, draft
+                ),
+                "Exporting the library",
+                BuildError,
+            )
+        finally:
+            session.emit("progress")
+    if caveat := placeholders.caveat(build.graph):
+        warnings.warn(f"This library {caveat}", stacklevel=3)

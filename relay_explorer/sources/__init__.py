@@ -1,0 +1,1 @@
+"""Opening whatever the user has, and saving work. Nothing here depends on the dialect."""

@@ -1,0 +1,67 @@
+"""What a run must say of itself: that it rests on placeholders, or differs from PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph import placeholders
+from relay_explorer.graph.plan import Plan
+from relay_explorer.graph.tables import describe
+from relay_explorer.graph.tensors import is_float, largest_difference
+from relay_explorer.session import Run, Session
+
+_TOLERANCE = {2: 3e-2, 4: 1e-3, 8: 1e-3}  # by a float's bytes, relative to the largest output
+
+
+def watch_placeholders(session: Session, adopted: Plan | None) -> None:
+    """A library's own plan runs its real kernels, for which the graph has only stand-ins."""
+
+    def check(run: Run) -> str | None:
+        if adopted is not None and session.builder.known_plan(run.graph, run.options) is adopted:
+            return None
+        return placeholders.caveat(run.graph)
+
+    session.run_checks.append(check)
+
+
+def check_first_run(session: Session, expected: Sequence[np.ndarray]) -> None:
+    """It is the model as opened that is compared, on its examples, whatever the run was of."""
+    graph = session.history.opened
+    examples = session.inputs(graph)[0]
+
+    def check(run: Run) -> str | None:
+        outputs = run.outputs
+        if run.graph is not graph or any(
+            not np.array_equal(run.inputs[i], example) for i, example in examples.items()
+        ):
+            try:
+                build = session.builder.build(graph, run.options)
+                outputs = session.builder.run(build, list(examples.values()))
+            except ExplorerError:
+                return None  # the edit may be what lets it run; a later run tries again
+        if check in session.run_checks:
+            session.run_checks.remove(check)
+        found = _difference(outputs, expected)
+        return found and (
+            f"the imported model differs from PyTorch on the example inputs: {found}. "
+            "TVM imports some ops wrongly; compare `ex.value(node)` with the layers' outputs"
+        )
+
+    session.run_checks.append(check)
+
+
+def _difference(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str | None:
+    if len(outputs) != len(expected):
+        return f"it has {len(outputs)} outputs, not {len(expected)}"
+    for index, (found, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        if found.shape != wanted.shape:
+            return f"output {index} is {describe(found)}, not {describe(wanted)}"
+        sizes = np.abs(wanted.astype(np.float64))
+        largest = float(sizes[np.isfinite(sizes)].max(initial=0))
+        allowed = _TOLERANCE[wanted.itemsize] * largest + 1e-6 if is_float(wanted.dtype) else 0
+        if (gap := largest_difference(found, wanted)) > allowed:
+            return f"output {index} is off by up to {gap:.3g}, where values reach {largest:.3g}"
+    return None

@@ -1,0 +1,103 @@
+"""A graph as plain data, with its ids: how it leaves a child process and enters an archive."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from relay_explorer.dialects.protocol import Dialect
+from relay_explorer.dialects.protocol.sources import is_stored_apart
+from relay_explorer.errors import LoadError
+from relay_explorer.graph.nodes import Graph, Node, post_order
+from relay_explorer.graph.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`labels` has what the module's JSON lacks, for each node in order."""
+
+    module: str
+    labels: list[dict[str, Any]]
+    depth: int
+
+
+class Arrays:
+    """The arrays that labels refer to by number. A value that graphs share is kept once."""
+
+    def __init__(self) -> None:
+        self.items: list[np.ndarray] = []
+        self._numbers: dict[Tensor, int] = {}
+
+    def add(self, array: np.ndarray) -> int:
+        self.items.append(array)
+        return len(self.items) - 1
+
+    def add_value(self, value: Tensor) -> int:
+        if value not in self._numbers:
+            array = value.array()
+            is_one_value = array.size and not any(array.strides)
+            self._numbers[value] = self.add(np.array(array.flat[0]) if is_one_value else array)
+        return self._numbers[value]
+
+
+def _in_order(graph: Graph) -> list[Node]:
+    nodes = graph.nodes
+    return [nodes[i] for i in post_order(sorted(graph.functions), lambda i: nodes[i].references)]
+
+
+def pack(dialect: Dialect, graph: Graph, arrays: Arrays) -> Packed:
+    def label(node: Node) -> dict[str, Any]:
+        found: dict[str, Any] = {"id": node.id, "kind": node.kind}
+        if node.layer:
+            found["layer"] = node.layer
+        if node.value is not None and "meta" in node.attrs:
+            found["meta"] = node.attrs["meta"]
+        if node.value is not None and is_stored_apart(node):
+            found.update(array=arrays.add_value(node.value), shape=node.value.shape)
+            if node.kind == "param":
+                found["param"] = node.name
+            if node.value.placeholder:
+                found["placeholder"] = "untyped" if node.type is None else "typed"
+        return found
+
+    return Packed(dialect.to_json(graph), [label(node) for node in _in_order(graph)], graph.depth)
+
+
+def unpack(dialect: Dialect, packed: Packed, arrays: Sequence[np.ndarray]) -> Graph:
+    def array(label: Mapping[str, Any]) -> np.ndarray:
+        stored, shape = arrays[label["array"]], tuple(label["shape"])
+        return stored if stored.shape == shape else np.broadcast_to(stored, shape)
+
+    params = {label["param"]: array(label) for label in packed.labels if "param" in label}
+    graph = dialect.read(dialect.from_json(packed.module), params)
+    order = _in_order(graph)
+    ids = {node.id: str(label["id"]) for node, label in zip(order, packed.labels, strict=False)}
+    if (
+        [node.kind for node in order] != [label["kind"] for label in packed.labels]
+        or len(set(ids.values())) != len(order)
+        or any(ids[name] != name for name in graph.functions)
+    ):
+        raise LoadError("The module does not match the ids that were stored with it.")
+
+    def restored(node: Node, label: Mapping[str, Any]) -> Node:
+        fields: dict[str, Any] = {}
+        if node.value is not None:
+            fields["attrs"] = {key: value for key, value in node.attrs.items() if key != "meta"}
+            fields["attrs"].update({"meta": int(label["meta"])} if "meta" in label else {})
+        if "array" in label:
+            value = fields["value"] = Tensor(array(label), placeholder="placeholder" in label)
+            fields["type"] = None if label.get("placeholder") == "untyped" else value.type
+        return node._replace(
+            id=ids[node.id],
+            inputs=tuple([ids[i] for i in node.inputs]),
+            scope=ids.get(node.scope, ""),
+            callee=ids.get(node.callee, ""),
+            layer=str(label.get("layer", "")),
+            **fields,
+        )
+
+    nodes = {node.id: node for node in map(restored, order, packed.labels)}
+    return replace(graph, nodes=nodes, depth=int(packed.depth))

@@ -1,0 +1,65 @@
+"""Text: a dialect's own, or the JSON of `tvm.ir.save_json`."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from relay_explorer.dialects.protocol.sources import Imported
+from relay_explorer.errors import LoadError
+from relay_explorer.sources import limits
+from relay_explorer.sources.opened import Opened, Request
+
+_JSON = re.compile(r'[\s\ufeff]*\{\s*(?:"|\Z)')
+_SIGNS_IN_TEXT = {
+    "relay": re.compile(r'#\[version = "|def @[\w.]+\(|free_var %|fn \(%|%\d+ = '),
+    "relax": re.compile(r"@I\.ir_module|@R\.function|@tvm\.script\.ir_module"),
+}
+_SIGNS_IN_JSON = {
+    "relay": re.compile(r'"relay\.(?:Function|Call|Var)"'),
+    "relax": re.compile(r'"relax\.expr\.'),
+}
+
+
+def open_text(text: str, name: str, request: Request) -> Opened:
+    limits.check_text(len(text), name)
+    if not text.strip("\ufeff \t\r\n"):
+        raise LoadError(f"{name} is empty. Paste what `print(mod)` shows.")
+    is_json = _JSON.match(text) is not None
+    signs = _SIGNS_IN_JSON if is_json else _SIGNS_IN_TEXT
+    dialect = request.dialect
+    if not signs[dialect.name].search(text):
+        for other in (other for other, sign in signs.items() if sign.search(text)):
+            request.require_dialect(name, other)
+    if is_json:
+        return request.imported(f"Reading {name}", lambda: _from_json(text, name, request))
+    return request.imported(
+        "Reading the text", lambda: dialect.from_text(text, request.params, request.trust)
+    )
+
+
+def _from_json(text: str, name: str, request: Request) -> Imported:
+    text = text.lstrip("\ufeff")
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as problem:
+        raise LoadError(
+            f"{name} is truncated or damaged JSON: at line {problem.lineno}, column "
+            f"{problem.colno}: {problem.msg}. Save or copy it again."
+        ) from None
+    except RecursionError:
+        raise LoadError(f"{name} is nested too deep to be TVM's JSON.") from None
+    if "arg_nodes" in document:
+        raise LoadError(
+            f"{name} is the graph of a built library, and no module. Open the library itself, "
+            "or pass the triple (graph_json, lib, params)."
+        )
+    if "nodes" not in document or not any(key.startswith("root") for key in document):
+        raise LoadError(
+            f"{name} is JSON of an unknown format: `tvm.ir.save_json` did not write it."
+        )
+    del document
+    source = request.dialect.from_json(text)
+    if not request.dialect.accepts(source):
+        raise LoadError(f"{name} holds a {type(source).__name__}, and no module or function.")
+    return Imported(request.dialect.read(source, request.params))
