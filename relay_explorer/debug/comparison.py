@@ -84,16 +84,21 @@ def _note(
 
 def _first_stray(bench: Bench, call: Node, values: Values) -> tuple[str, str] | None:
     """The first NaN or Inf inside a partition, if its codegen lets every value be an output."""
-    piece = pieces.of_partitions(bench.graph, [call], values, True)
-    piece = reference.flat(bench, piece, bench.graph)
-    chosen = [unit.id for unit in pieces.units(piece.graph, piece.calls[0])]
-    if len(chosen) < 2 or not partitions.is_straight(piece.graph, piece.graph.nodes[call.callee]):
+    graph, function = bench.graph, bench.graph.nodes[call.callee]
+    if len(partitions.ops(graph, function)) < 2 or not partitions.is_straight(graph, function):
         return None
-    inner = reference.inside(bench, piece)
-    opened = pieces.of_units(piece.graph, piece.calls, chosen, inner, True, every_value=True)
-    trial = bench.attempt(opened, piece.graph, "looking for the first NaN or Inf")
-    found = zip(opened.outputs, trial.differences, strict=False)
-    return next(((out.node, d.first_nonfinite) for out, d in found if d.nonfinite), None)
+    whole = pieces.of_partitions(graph, [call], values, True)
+    has_composites = any("Composite" in node.attrs for node in partitions.members(graph, function))
+    for composites in (False, True)[: 1 + has_composites]:
+        piece = reference.flat(bench, whole, graph, composites=composites)
+        chosen = {unit.id for unit in pieces.units(piece.graph, piece.calls[0])}
+        inner = reference.inside(bench, piece)
+        opened = pieces.of_units(piece.graph, piece.calls, chosen, inner, True, every_value=True)
+        trial = bench.attempt(opened, piece.graph, "looking for the first NaN or Inf")
+        for output, difference in zip(opened.outputs, trial.differences, strict=False):
+            if difference.nonfinite:
+                return pieces.original(graph, output.node), difference.first_nonfinite
+    return None
 
 
 def _table(bench: Bench, results: Mapping[str, _Result]) -> pd.DataFrame:

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from relay_explorer.debug import reproducer
+from relay_explorer.debug import pieces, reproducer
 from relay_explorer.debug.bench import Bench
 from relay_explorer.debug.bisection import Bisection
 from relay_explorer.errors import ExplorerError, PluginError
 from relay_explorer.graph import partitions
-from relay_explorer.graph.nodes import Graph
 
 
 class Finding:
@@ -40,7 +39,7 @@ class Finding:
         self.partition = self.partitions[-1] if failing else None
         self.backend = str(failing[-1].attrs["Compiler"]) if failing else None
         ids = [i for partition in failing for i in partitions.ops(graph, partition)]
-        self.nodes = tuple(dict.fromkeys(_original(bench.graph, i) for i in ids))
+        self.nodes = tuple(dict.fromkeys(pieces.original(bench.graph, i) for i in ids))
         self.ops = tuple(bench.graph.nodes[i].op for i in self.nodes)
         self._backends = sorted({str(partition.attrs["Compiler"]) for partition in failing})
         self._codegen = b""
@@ -105,10 +104,3 @@ class Finding:
         return "\n".join(
             [f"{self.headline}, after {self.builds} builds.", self.message, *self.notes]
         )
-
-
-def _original(graph: Graph, node_id: str) -> str:
-    """The op of the explorer's module, which a composite with several calls has copies of."""
-    while node_id not in graph.nodes and "#" in node_id:
-        node_id = node_id.rpartition("#")[0]
-    return node_id

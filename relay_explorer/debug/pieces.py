@@ -57,6 +57,13 @@ def results_of(graph: Graph, unit: Node) -> list[str]:
     return [reader.id for reader in readers] if by_field else [unit.id]
 
 
+def original(graph: Graph, node_id: str) -> str:
+    """The node of `graph` that a piece's is, or is a copy of: a composite's ops get one a call."""
+    while node_id not in graph.nodes and "#" in node_id:
+        node_id = node_id.rpartition("#")[0]
+    return node_id
+
+
 def of_partitions(graph: Graph, calls: Sequence[Node], values: Values, known: bool) -> Piece:
     """Each partition whole, on its own inputs."""
     maker = _Maker(graph, values)

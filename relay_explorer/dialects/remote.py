@@ -18,7 +18,14 @@ UNREACHABLE = "unreachable"
 """The `ending` of an error that says nothing of the model: no session could be opened."""
 
 _RETRY_SECONDS = 0.25
-_CONNECTION_LOST = ("socket", "channel closes", "bytes in code", "connection", "broken pipe")
+_CONNECTION_LOST = (
+    "socket",
+    "kshutdown",
+    "channel closes",
+    "bytes in code",
+    "connection",
+    "broken pipe",
+)
 
 # Sessions do not pickle, so a Remote holds a number here, which a forked child can look up.
 _openers: list[Callable[[], Any]] = []

@@ -67,7 +67,8 @@ def offloaded(backend, body, main=lambda f, x: f(x)):
     """@main calls the partition `part`, which computes `body(y)`."""
     y, x, name = relay.var("y", shape=X.shape), _input(), relay.GlobalVar("part")
     module = tvm.IRModule({name: external(backend, "part", [y], body(y))})
-    module["main"] = relay.Function([x], main(name, x))
+    module = relay.transform.InferType()(module)
+    module["main"] = relay.Function([x], main(module.get_global_var("part"), x))
     return relay.transform.InferType()(module)
 
 

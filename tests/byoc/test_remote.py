@@ -1,6 +1,7 @@
 """Against TVM's own RPC server and tracker, on 127.0.0.1."""
 
 import contextlib
+import os
 import platform
 import socket
 import threading
@@ -29,6 +30,7 @@ def serving(*, survives=True, **options):
         def serving(connection, *arguments):
             with contextlib.suppress(RuntimeError), connection:
                 serve(connection, *arguments)
+            os.chdir("/")  # out of the session's folder, which a crash removes
 
         rpc.server._serving = serving
 

@@ -143,7 +143,8 @@ def is_wrong(fault: dict[str, Any], outputs: list[np.ndarray]) -> bool:
             print(f"Output {index} has the shape {found.shape}, not {wanted.shape}.")
             return True
         found, wanted = np.atleast_1d(found.astype(np.float64), wanted.astype(np.float64))
-        far = np.argwhere(~np.isclose(found, wanted, *fault["tolerances"][index], equal_nan=True))
+        rtol, atol = fault["tolerances"][index]
+        far = np.argwhere(~np.isclose(found, wanted, rtol, atol, equal_nan=True))
         if len(far):
             at, wrong = tuple(map(int, far[0])), True
             print(f"Output {index}: {len(far)} of {found.size} values are wrong.", end=" ")

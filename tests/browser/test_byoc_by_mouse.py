@@ -1,0 +1,44 @@
+import zipfile
+
+from playwright.sync_api import expect
+
+FAULTY = """
+from relay_explorer.examples import accelerator
+x = relay.var("x", shape=(2, 3))
+first = relay.nn.relu(x * relay.const(np.float32([1, 2, 3])) + x)
+mod = accelerator.partition(models.module_of(relay.clip(relay.tanh(first) - x, -1, 1)))
+accelerator.mend()
+accelerator.plant("wrong", "subtract")
+ex = rx.explore(mod)
+culprit = ex.nodes.index[ex.nodes.op == "subtract"][0]
+ex
+"""
+
+
+def test_compare_bisect_hand_over_and_work_around(lab):
+    widget = lab.show(FAULTY)
+    culprit = lab.value("culprit")
+    widget.open("Partitions")
+    expect(widget.pane).to_contain_text("5 of 6 ops (83%) are offloaded to demo")
+    widget.button("Compare").click()
+    expect(widget.pane).to_contain_text("1 of 2 partitions failed")
+    assert lab.value("list(ex.last_comparison.kind)") == ["ok", "mismatch"]
+
+    widget.button("Find the fault").click()
+    widget.expect_selected(culprit)
+    expect(widget.pane).to_contain_text("Wrong values")
+    with lab.page.expect_download() as download:
+        widget.button("Download reproducer").click()
+    assert "reproducer/reproduce.py" in zipfile.ZipFile(download.value.path()).namelist()
+    widget.button("Save reproducer").click()
+    expect(widget.pane).to_contain_text("reproducer/reproduce.py")
+
+    widget.button("Show its code").click()
+    expect(widget.pane.get_by_label("Kernel source")).to_contain_text("// subtract")
+    widget.open("Partitions")
+    widget.button("Move it to the host").click()
+    expect(widget.pane).to_contain_text("4 of 6 ops")
+    widget.button("Compare").click()
+    expect(widget.pane).to_contain_text("Every partition agrees with the host")
+    assert lab.value("list(ex.history.call)") == [f"ex.to_host({[culprit]!r})"]
+    lab.python("accelerator.mend()")
