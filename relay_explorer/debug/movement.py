@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from relay_explorer.debug import profile, values
+from relay_explorer.debug.held import Inputs
 from relay_explorer.errors import BuildError, ExplorerError, RunError
 from relay_explorer.graph import edits, partitions
 from relay_explorer.graph.nodes import Graph, post_order
@@ -48,7 +49,7 @@ def movement(session: Session, given: Any = None) -> pd.DataFrame:
     return found
 
 
-def _all_values(session: Session, graph: Graph, inputs: values.Inputs) -> dict[str, np.ndarray]:
+def _all_values(session: Session, graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """In the order of computing. A branch that may not be taken is left out."""
 
     def always_needed(node_id: str) -> Sequence[str]:

@@ -106,7 +106,8 @@ def record(
     if plan.buffers:
         return Order(plan, seconds=tuple(call.seconds for call in made))
     aligned = _with_sites(plan, made)
-    tensors, steps = _Tensors(), []
+    tensors = _Tensors()
+    steps: list[Step] = []
     for call, sites in aligned:
         nodes = tuple(dict.fromkeys(node for site in sites for node in plan.steps[site].nodes))
         read = tuple(tensors.read(*tensor) for tensor in call.inputs)

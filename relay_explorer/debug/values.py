@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from relay_explorer.build.builder import Build
-from relay_explorer.debug import order
-from relay_explorer.dialects.protocol.probes import Observed
+from relay_explorer.debug.held import Inputs, holders, read_held
 from relay_explorer.errors import BuildError, EditError, ExplorerError
 from relay_explorer.graph import constants, edits, partitions, placeholders
-from relay_explorer.graph.nodes import HOST, MAIN, Graph, Node, post_order
-from relay_explorer.graph.plan import Held, Options, Plan
+from relay_explorer.graph.nodes import MAIN, Graph, Node, post_order
+from relay_explorer.graph.plan import Options
 from relay_explorer.graph.types import TensorType, leaf_types
 from relay_explorer.session import Session
-
-Inputs = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,53 +104,9 @@ def _from_build(
     return [], ""
 
 
-def holders(graph: Graph, plan: Plan) -> dict[str, tuple[int, int, Held]]:
-    """By node: the first step that outputs its value, which output, and in what layout."""
-    found: dict[str, tuple[int, int, Held]] = {}
-    for number, step in enumerate(plan.steps):
-        for position, index in enumerate(step.outputs):
-            buffer = plan.buffers[index]
-            for held in buffer.holds:
-                wanted = graph.nodes[held.node].type
-                if isinstance(wanted, TensorType) and _fits(buffer.type, wanted, held):
-                    found.setdefault(held.node, (number, position, held))
-    return found
-
-
-def _fits(stored: TensorType, wanted: TensorType, held: Held) -> bool:
-    """Not if a pass padded the tensor or changed its dtype."""
-    if stored.dtype != wanted.dtype or not wanted.is_static:
-        return stored.dtype == wanted.dtype and held.stored == held.wanted
-    if held.stored == held.wanted:
-        return stored.shape == wanted.shape
-    return bool(np.prod(stored.shape) == np.prod(wanted.shape))
-
-
-def read_held(
-    session: Session, build: Build, ids: Iterable[str], inputs: Inputs
-) -> dict[str, np.ndarray]:
-    """The run ends at the last step needed, so what fails later does not matter."""
-    held = holders(build.graph, build.plan)
-    by_step: dict[int, list[str]] = {}
-    for node_id in ids:
-        by_step.setdefault(held[node_id][0], []).append(node_id)
-    found: dict[str, np.ndarray] = {}
-    numbers, last = iter(range(len(build.plan.steps))), max(by_step, default=0)
-
-    def observe(seen: Observed) -> bool:
-        number = next(numbers)
-        for node_id in by_step.get(number, ()):
-            _, position, how = held[node_id]
-            array = session.dialect.in_own_layout(seen.outputs[position].read(), how)
-            found[node_id] = np.asarray(array, order="C")
-        return number >= last
-
-    return order.watch(session, build, inputs, observe, found) if by_step else {}
-
-
 def _why_apart(build: Build, node: Node) -> str:
     graph = build.graph
-    if node.scope != MAIN and graph.backend(node) != HOST:
+    if partitions.around(graph, graph.nodes[node.scope]):
         return f"on the host: it is inside a partition of {graph.backend(node)}"
     status = build.plan.status.get(node.id)
     if status in ("folded", "removed"):
@@ -180,8 +133,10 @@ def _separately(
     except EditError as refusal:
         raise ExplorerError(str(refusal), node=node.id) from None
     part = session.typed(part, graph)
-    if part.partitions:
-        part = session.typed(partitions.to_host(part, None), part)
+    # Partitions further up stay on their backend, whose results the real build also reads.
+    own = {function.id for function in graph.enclosing(node)}
+    if hosted := [p.id for p in part.partitions if build is None or p.id in own]:
+        part = session.typed(partitions.to_host(part, hosted), part)
     known = {**inputs, **(read_held(session, build, starts, inputs) if build else {})}
     return run_apart(session, part, options, known)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from relay_explorer.graph.nodes import MAIN, Graph, Node
+from relay_explorer.layout.cards import clipped
 from relay_explorer.layout.families import family
 from relay_explorer.layout.groups import kernel_title
 from relay_explorer.ui import blocks
@@ -133,7 +134,8 @@ def _untitled(ctx: Context) -> Block:
     if ctx.plan is not None and ctx.step is not None:
         step = ctx.plan.steps[ctx.step]
         about = counted(len(step.nodes), "op") if step.nodes else "added by the compiler"
-        return _title(f"step {ctx.step}", kernel_title(step.kernel), [about], "math")
+        # On one line, or the buttons below would move from under the mouse at each step.
+        return _title(f"step {ctx.step}", clipped(kernel_title(step.kernel), 30), [about], "math")
     graph = ctx.graph
     about_all = [
         counted(sum(node.kind == "op" for node in graph.order), "op"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from relay_explorer.ui import blocks
 from relay_explorer.ui.context import Context, Outcome, Shown
+from relay_explorer.ui.paint import FAMILY
 from relay_explorer.ui.pane import Pane
 from relay_explorer.ui.stage import Stage
 from relay_explorer.ui.toolbar import Toolbar
@@ -132,7 +133,10 @@ class Screen:
             return
         self.toolbar.progress = ""
         if event.kind == "overlay":
-            self.stage.colour = event.message
+            if event.message in self.ex.overlays:
+                self.stage.colour = event.message
+            elif event.message == self.stage.colour:  # it was taken away
+                self.stage.colour = FAMILY
         elif event.kind in ("build", "run"):
             self.toolbar.remark = ""
             self.toolbar.note_build()

@@ -128,4 +128,6 @@ def test_sorting_keeps_ties_in_order(tmp_path):
     ties = np.random.default_rng(0).integers(0, 5, (2, 11, 3)).astype("float32")
     top = relay.topk(x, k=4, axis=1)
     outputs = top[0], top[1], relay.argsort(x, 1, is_ascend=True), relay.sort(x, is_ascend=False)
-    assert_exports_truly(explored(*outputs, inputs=[ties]), tmp_path, CHECKED)
+    boxes = relay.vision.get_valid_counts(relay.var("boxes", shape=(1, 6, 6)), 0.0)
+    kept = relay.vision.non_max_suppression(boxes[1], boxes[0], boxes[2], return_indices=False)
+    assert_exports_truly(explored(*outputs, kept, inputs={"x": ties}), tmp_path, CHECKED)

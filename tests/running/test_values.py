@@ -7,7 +7,7 @@ from running_models import doubling_loop, explored, id_of, partitioned
 from tvm import relay
 
 import relay_explorer as rx
-from relay_explorer.debug import values
+from relay_explorer.debug import held
 
 
 def plain_values(ex):
@@ -27,8 +27,8 @@ def plain_values(ex):
 def test_every_buffer_holds_what_the_plan_says(model):
     ex = rx.explore(*model())
     expected, build = plain_values(ex), ex._session.build()
-    held = values.holders(build.graph, build.plan)
-    found = values.read_held(ex._session, build, held, ex._session.inputs(ex.graph)[0])
+    ids = held.holders(build.graph, build.plan)
+    found = held.read_held(ex._session, build, ids, ex._session.inputs(ex.graph)[0])
     assert len(found) >= 3
     for node, value in found.items():
         np.testing.assert_allclose(value, expected[node], 1e-4, 1e-5, err_msg=node, strict=True)
@@ -68,7 +68,11 @@ def test_inside_a_partition(backend):
     inner = ex.probe(id_of(ex, "multiply"))
     np.testing.assert_allclose(inner.value, (x + ex.constant(0)) * y, 1e-6)
     assert inner.origin == "separate"
-    assert ex.probe("result").origin == ("build" if backend == "ccompiler" else "separate")
+    call = ex.nodes.index[ex.nodes.kind == "call"][0]
+    for node in (call, id_of(ex, "subtract")):
+        edge = ex.probe(node)
+        assert edge.origin == ("build" if backend == "ccompiler" else "separate")
+        np.testing.assert_allclose(edge.value, inner.value - y, 1e-6)
 
 
 def test_a_value_before_a_crash_can_be_read():

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from relay_explorer.dialects.relay import exact, watching
-from relay_explorer.dialects.relay.c import library
+from relay_explorer.dialects.relay import exact, portable, watching
 from relay_explorer.graph.plan import Held
 
 
 class RelayProbes:
     watch = staticmethod(watching.watch)
-    portable_options = staticmethod(library.portable_options)
-    c_kernels = staticmethod(library.c_kernels)
+    portable_options = staticmethod(portable.portable_options)
+    c_kernels = staticmethod(portable.c_kernels)
 
     def in_own_layout(self, array: np.ndarray, held: Held) -> np.ndarray:
         same = held.stored == held.wanted

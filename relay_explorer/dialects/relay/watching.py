@@ -77,7 +77,9 @@ def _watch_graph(
         for index in (i for i in step.inputs if i not in tensors):
             buffer = plan.buffers[index]
             fed = inputs[index] if buffer.role == "input" else weights[buffer.name]
-            tensors[index] = arrays.to_tvm(fed.reshape(buffer.type.shape), device(index))
+            tensors[index] = arrays.to_tvm(
+                fed.reshape([int(dim) for dim in buffer.type.shape]), device(index)
+            )
         for index in step.outputs:
             type_ = plan.buffers[index].type
             tensors[index] = tvm.nd.empty(type_.shape, type_.dtype, device(index))

@@ -9,7 +9,7 @@ import numpy as np
 
 from relay_explorer.build.builder import Build
 from relay_explorer.build.inputs import input_names
-from relay_explorer.dialects.c_syntax import C_TYPES, c_comment
+from relay_explorer.dialects.c.syntax import C_TYPES, c_comment
 from relay_explorer.dialects.protocol.probes import CKernels
 from relay_explorer.errors import BuildError, ExplorerError
 from relay_explorer.export.c import folder as folders

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from relay_explorer.dialects.c_syntax import C_TYPES, c_string
+from relay_explorer.dialects.c.syntax import C_TYPES, c_string
 from relay_explorer.export.c.caller import Port, count_of
 
 PRODUCTS = ("model", "main.o", "model.o", "kernels.o", "weights.o")

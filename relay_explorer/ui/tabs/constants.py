@@ -94,12 +94,12 @@ class ConstantsTab(Tab):
                 blocks.upload(
                     "Upload .npy", lambda data: set_all(_loaded(data, array)), accept=".npy"
                 ),
-                blocks.download("Download .npy", file, lambda: _saved(array)),
+                blocks.download("Download .npy", file, lambda: npy_bytes(array)),
             ),
         ]
 
 
-def _saved(array: np.ndarray) -> bytes:
+def npy_bytes(array: np.ndarray) -> bytes:
     """The format has no bfloat16, and float32 holds every such value."""
     file = io.BytesIO()
     np.save(file, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)

@@ -12,7 +12,7 @@ from relay_explorer.ui.blocks import Blocks, counted
 from relay_explorer.ui.context import Context
 from relay_explorer.ui.table import Table
 from relay_explorer.ui.tabs import Tab
-from relay_explorer.ui.tabs.constants import _saved
+from relay_explorer.ui.tabs.constants import npy_bytes
 from relay_explorer.ui.tensor import TensorView
 
 _COMPARING = "Comparing values"
@@ -60,7 +60,7 @@ class ValuesTab(Tab):
             blocks.note(words, "warning" if found.origin == "separate" else "info"),
             blocks.choice("Field", fields, str(field), self._choose) if len(fields) > 1 else None,
             *self._tensor.render(f"{node.id} {field}", tensors[field]),
-            blocks.row(blocks.download("Download .npy", file, lambda: _saved(tensors[field]))),
+            blocks.row(blocks.download("Download .npy", file, lambda: npy_bytes(tensors[field]))),
         ]
 
     def _choose(self, field: str) -> None:

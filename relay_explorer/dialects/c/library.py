@@ -2,40 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
 
-import tvm
-
+from relay_explorer.dialects.c import tree
+from relay_explorer.dialects.c.functions import Function
+from relay_explorer.dialects.c.numbers import Helpers
 from relay_explorer.dialects.protocol.probes import CKernels
-from relay_explorer.dialects.relay import kernels
-from relay_explorer.dialects.relay.c import tree
-from relay_explorer.dialects.relay.c.functions import Function
-from relay_explorer.dialects.relay.c.numbers import Helpers
-from relay_explorer.dialects.relay.options import pass_context, targets
 from relay_explorer.errors import BuildError
-from relay_explorer.graph.plan import NOP, Options, Plan
-
-# Tuned schedules and linked weights belong to the target that they were meant for.
-_TARGET_CONFIG = ("relay.backend.use_", "relay.FuseOps.link_params", "relay.fallback_device")
+from relay_explorer.graph.plan import NOP, Kernel, Plan
 
 
-def portable_options(options: Options) -> Options:
-    config = {k: v for k, v in options.config.items() if not k.startswith(_TARGET_CONFIG)}
-    if tvm.runtime.enabled("llvm"):
-        return replace(options, target="llvm", remote=None, config=config)
-    config["tir.disable_vectorize"] = True
-    return replace(options, target="c", remote=None, config=config)
-
-
-def c_kernels(plan: Plan, options: Options) -> CKernels:
-    tvm.autotvm.GLOBAL_SCOPE.silent = True
+def c_kernels(plan: Plan, lower: Callable[[Kernel], tree.Tir]) -> CKernels:
+    """`lower` gives a PrimFunc with flat buffers, no vectors, and its intrinsics lowered."""
     helpers = Helpers()
     functions: dict[str, Function] = {}
     for step in plan.steps:
         if step.kernel == NOP or step.kernel in functions:
             continue
-        tir = _lowered(kernels.unpacked(plan.kernels[step.kernel].native.relay), options)
+        tir = lower(plan.kernels[step.kernel])
         inputs, outputs = ([plan.buffers[i].type for i in s] for s in (step.inputs, step.outputs))
         try:
             functions[step.kernel] = Function(step.kernel, tir, inputs, outputs, helpers)
@@ -55,16 +39,6 @@ def c_kernels(plan: Plan, options: Options) -> CKernels:
         {name: function.declaration for name, function in functions.items()},
         max((function.scratch for function in functions.values()), default=0),
     )
-
-
-def _lowered(function: Any, options: Options) -> tree.Tir:
-    """With the build's own schedule. Unrolling and vectorizing are left to the C compiler."""
-    looping = replace(options, disabled_pass=(*options.disabled_pass, "tir.UnrollLoop"))
-    with pass_context(looping, **{"tir.disable_vectorize": True}):
-        tir = kernels.lowered(function, targets(options)[0], "c")[1]
-        module = tvm.IRModule({"kernel": tir.with_attr("target", tvm.target.Target("c"))})
-        module = tvm.tir.transform.LowerIntrin()(tvm.tir.transform.ConvertSSA()(module))
-    return tree.read(module["kernel"].without_attr("target"))
 
 
 def _scratch(functions: list[Function]) -> list[str]:

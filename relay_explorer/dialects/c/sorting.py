@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from relay_explorer.dialects.c_syntax import HALVES
-from relay_explorer.dialects.relay.c.expressions import Expressions, Text
-from relay_explorer.dialects.relay.c.numbers import Helpers, stored_type
-from relay_explorer.dialects.relay.c.tree import Inexpressible, Tir
+from relay_explorer.dialects.c.expressions import Expressions, Text
+from relay_explorer.dialects.c.numbers import Helpers, stored_type
+from relay_explorer.dialects.c.syntax import HALVES
+from relay_explorer.dialects.c.tree import Inexpressible, Tir
 
 _PREFIX = "tvm.contrib.sort."
+_KINDS = ("sort", "argsort", "argsort_nms", "topk")
 _MERGE_SORT = """/* A stable merge sort of the positions. `order` has room for 2 * count. */
   int64_t *from = order, *to = order + count;
   for (int64_t i = 0; i < count; ++i) from[i] = i;
@@ -40,9 +41,7 @@ class _Array:
 
 def is_sort(call: Tir) -> bool:
     packed = call.kind == "Call" and call["op"].text == "tir.tvm_call_packed"
-    return packed and call["args"].items[0].text in {
-        _PREFIX + n for n in ("sort", "argsort", "topk")
-    }
+    return packed and call["args"].items[0].text in [_PREFIX + kind for kind in _KINDS]
 
 
 def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], str]) -> list[str]:
@@ -53,6 +52,7 @@ def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], 
     ]
     settings = [argument for argument in arguments if argument.kind != "Call"]
     kind = name.text.removeprefix(_PREFIX)
+    valid = results.pop(0) if kind == "argsort_nms" else None  # how many of each line to sort
     if kind == "topk":
         _, axis, returns, ascending = settings
         roles = ["values", "indices"] if returns.text == "both" else [returns.text]
@@ -67,9 +67,13 @@ def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], 
     )
     source, sort = expressions.pointer(data.variable, data.dtype), _sort(expressions.helpers, data)
     type_, rising = stored_type(data.dtype), ascending.integer
+    length, origin = str(count), f"{order}[{rank}]"
+    if valid is not None:
+        length = f"{expressions.pointer(valid.variable, valid.dtype)}[{row} * {stride} + {column}]"
+        origin = f"{rank} < {length} ? {origin} : {rank}"
     stores = []
     for role, result in zip(roles, results, strict=True):
-        index = expressions.stored(Text(f"{order}[{rank}]"), result.dtype).code
+        index = expressions.stored(Text(origin), result.dtype).code
         value = index if role == "indices" else f"{line}[{order}[{rank}] * {stride}]"
         target = expressions.pointer(result.variable, result.dtype)
         stores.append(f"{target}[({row} * {kept} + {rank}) * {stride} + {column}] = {value};")
@@ -78,7 +82,7 @@ def lines(call: Tir, expressions: Expressions, array: Callable[[str, str, int], 
         f"for (int64_t {row} = 0; {row} < {rows}; ++{row}) {{",
         f"for (int64_t {column} = 0; {column} < {stride}; ++{column}) {{",
         f"const {type_} *{line} = {source} + {row} * {count * stride} + {column};",
-        f"const int64_t *{order} = {sort}({line}, {count}, {stride}, {rising}, {space});",
+        f"const int64_t *{order} = {sort}({line}, {length}, {stride}, {rising}, {space});",
         f"for (int64_t {rank} = 0; {rank} < {min(kept, count)}; ++{rank}) {{",
         *stores,
         *"}}}",

@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from relay_explorer.dialects.c_syntax import C_TYPES, HALVES, c_literal
-from relay_explorer.dialects.relay.c.tree import Inexpressible
+from relay_explorer.dialects.c.syntax import C_TYPES, HALVES, c_literal
+from relay_explorer.dialects.c.tree import Inexpressible
 from relay_explorer.graph.tensors import numpy_dtype
 
 _HALF_CODECS = {

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from relay_explorer.dialects.relay.c import sorting
-from relay_explorer.dialects.relay.c.expressions import Expressions
-from relay_explorer.dialects.relay.c.numbers import Helpers, bits, stored_type, value_type
-from relay_explorer.dialects.relay.c.tree import Inexpressible, Tir
+from relay_explorer.dialects.c import sorting
+from relay_explorer.dialects.c.expressions import Expressions
+from relay_explorer.dialects.c.numbers import Helpers, bits, stored_type, value_type
+from relay_explorer.dialects.c.tree import Inexpressible, Tir
 from relay_explorer.graph.types import TensorType
 
 Types = list[TensorType]

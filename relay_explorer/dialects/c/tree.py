@@ -6,8 +6,6 @@ import base64
 import json
 from typing import Any
 
-import tvm
-
 
 class Inexpressible(Exception):
     """Holds a phrase that follows "it", such as "calls tvm.contrib.random.normal"."""
@@ -46,8 +44,9 @@ class Tir:
         return int(self.plain["value"]) if self.kind == "IntImm" else None
 
 
-def read(function: Any) -> Tir:
-    document = json.loads(tvm.ir.save_json(function))
+def read(saved: str) -> Tir:
+    """From `tvm.ir.save_json`."""
+    document = json.loads(saved)
     objects: list[Tir] = []
     objects += [Tir(entry, objects) for entry in document["nodes"]]
     return objects[document["root"]]

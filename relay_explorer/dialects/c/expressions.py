@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from relay_explorer.dialects.c_syntax import HALVES, Identifiers
-from relay_explorer.dialects.relay.c import numbers
-from relay_explorer.dialects.relay.c.numbers import Helpers, is_float, stored_type, value_type
-from relay_explorer.dialects.relay.c.tree import Inexpressible, Tir
+from relay_explorer.dialects.c import numbers
+from relay_explorer.dialects.c.numbers import Helpers, is_float, stored_type, value_type
+from relay_explorer.dialects.c.syntax import HALVES, Identifiers
+from relay_explorer.dialects.c.tree import Inexpressible, Tir
 from relay_explorer.graph.nodes import post_order
 
 _ATOM, _UNARY, _PRODUCT, _SUM, _LOOSE = range(5)
