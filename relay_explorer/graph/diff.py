@@ -11,8 +11,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from relay_explorer.graph.matching import Attrs, Side, match
+from relay_explorer.graph.matching import match
 from relay_explorer.graph.nodes import Graph, Node
+from relay_explorer.graph.sides import Attrs, Side
 from relay_explorer.graph.tensors import Tensor, largest_difference
 
 How = Literal["added", "removed", "changed"]
@@ -175,7 +176,10 @@ def _description(side: Side, node: Node) -> str:
     if node.kind == "function" or not node.references:
         return str(node.type or "")
     operands = tuple(_operand(side.nodes[i]) for i in node.inputs[: _OPERANDS_TOLD + 1])
-    return f"{node.callee or _title(node)}({_listed(operands)}) → {node.type}"
+    head = node.callee or _title(node)
+    if ops := side.ops_inside.get(node.callee):
+        head = f"{head} {{{_listed(tuple(ops))}}}"
+    return f"{head}({_listed(operands)}) → {node.type}"
 
 
 def _operand(node: Node) -> str:

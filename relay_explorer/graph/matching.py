@@ -9,96 +9,18 @@ from __future__ import annotations
 import heapq
 import itertools
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from relay_explorer.graph.nodes import Graph, Node
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.sides import Side
 from relay_explorer.graph.tensors import Tensor
 
-Attrs = Callable[[Node], Mapping[str, Any]]
-"""Gives an op's attributes as plain values."""
-
-_SEARCH = 64  # nodes looked at past a stalled front
 _MOST_COMBINATIONS = 64
-
-
-class Side:
-    """One graph, with what its nodes are compared by. `hints` are equal for nodes known to pair."""
-
-    def __init__(self, graph: Graph, attrs: Attrs, hints: Mapping[str, Hashable] | None = None):
-        self.graph, self.nodes, self.hints = graph, graph.nodes, hints or {}
-        self.attrs = {node.id: _attrs_of(node, attrs) for node in graph.order}
-        self.partner: dict[str, str] = {}
-        self.readers: dict[str, list[tuple[str, int]]] = defaultdict(list)
-        self.passed: dict[str, list[str]] = defaultdict(list)
-        """For a function's parameter, what the calls pass for it."""
-        for node in graph.order:
-            for position, operand in self.operands(node.id):
-                self.readers[operand].append((node.id, position))
-            if node.kind == "call" and self.nodes[node.callee].kind == "function":
-                for param, given in zip(self.nodes[node.callee].params, node.inputs, strict=False):
-                    self.passed[param].append(given)
-        self.own: dict[str, int] = {}
-        self.above: dict[str, int] = {}
-        self.below: dict[str, int] = {}
-        self.uses: dict[str, int] = {}
-
-    def operands(self, node_id: str) -> list[tuple[int, str]]:
-        """By position; a function's result and a callee, which have none, are at -1."""
-        node = self.nodes[node_id]
-        if node.kind == "function":
-            return [*enumerate(node.params), (-1, node.result)]
-        return [*enumerate(node.inputs), *([(-1, node.callee)] if node.callee else [])]
-
-    def label(self, node_id: str) -> tuple[str, str]:
-        node = self.nodes[node_id]
-        return ("constant" if node.value else node.kind), node.op
-
-    def fingerprint(self, digest: Callable[[Tensor], int]) -> None:
-        """Hashes each node: with its constants (`own`), with all that it depends on (`above`),
-        with all that depends on it (`below`), and by its direct readers alone (`uses`)."""
-        plain = {i: hash((self.label(i), repr(attrs))) for i, attrs in self.attrs.items()}
-        for node in self.graph.order:
-            if node.value is not None:
-                self.own[node.id] = self.above[node.id] = digest(node.value)
-                continue
-            values = [self.own[i] for i in node.inputs if self.nodes[i].value]
-            self.own[node.id] = hash((plain[node.id], *values))
-            read = (self.above.get(i) for i in node.references)
-            self.above[node.id] = hash((plain[node.id], node.kind == "input" and node.name, *read))
-        for node in reversed(self.graph.order):
-            readers = sorted((self.below.get(i, 0), at) for i, at in self.readers[node.id])
-            self.below[node.id] = hash((self.own[node.id], *readers))
-            uses = sorted((plain[i], at) for i, at in self.readers[node.id])
-            self.uses[node.id] = hash(tuple(uses))
-
-    def free(self, ids: Iterable[str]) -> list[str]:
-        """Those that are unpaired. Constants are left for last, to follow their readers."""
-        return [i for i in ids if i not in self.partner and self.nodes[i].value is None]
-
-    def search(self, start: str, upward: bool) -> dict[str, int]:
-        """The unpaired nodes on one side of `start`, with their distances."""
-        found: dict[str, int] = {}
-        level, distance = [start], 0
-        while level and len(found) < _SEARCH:
-            if upward:
-                near = [j for i in level for j in (*self.nodes[i].references, *self.passed[i])]
-            else:
-                near = [j for i in level for j, _ in self.readers[i]]
-                near += [self.nodes[i].callee for i in level if self.nodes[i].callee]
-            level = [i for i in self.free(dict.fromkeys(near)) if i not in found][:_SEARCH]
-            found.update(dict.fromkeys(level, distance))
-            distance += 1
-        return found
-
-
-def _attrs_of(node: Node, attrs: Attrs) -> dict[str, Any]:
-    if node.kind == "op":
-        return dict(attrs(node))
-    return {} if node.value is not None else dict(sorted(node.attrs.items()))
+_ROUNDS = 4
 
 
 def match(a: Side, b: Side) -> None:
@@ -132,6 +54,9 @@ class _Matcher:
             stalled, self._fresh = self._fresh, []
             for x, y in stalled:
                 self._look_past(x, y)
+        for _ in range(_ROUNDS):
+            if not _improved(a, b) | _improved(b, a):
+                break
         self._pair_replaced()
         self._pair_constants(lambda x, y: a.own[x] == b.own[y])
         self._pair_constants(lambda x, y: True)
@@ -194,7 +119,8 @@ class _Matcher:
         score = (
             3 * (reads + is_read)
             + 4 * ((a.above[x] == b.above[y]) + (a.below[x] == b.below[y]))
-            + 5 * (a.own[x] == b.own[y])
+            + (9 if _has_weights(a, x) else 3) * (a.own[x] == b.own[y])
+            - 2 * any(at in theirs and a.label(i) != b.label(theirs[at]) for at, i in a.operands(x))
             + 2 * (a.uses[x] == b.uses[y])
             + (a.attrs[x] == b.attrs[y])
             + (a.nodes[x].type == b.nodes[y].type)
@@ -233,6 +159,31 @@ class _Matcher:
                 other = theirs.get(position)
                 if other and b.nodes[other].value is not None and agree(node.id, other):
                     self._pair(node.id, other)
+
+
+def _improved(own: Side, other: Side) -> bool:
+    """Gives a node an unpaired partner with which more of its edges agree than with its own."""
+
+    def votes(x: str) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for position, operand in own.operands(x):
+            uses = other.readers[own.partner[operand]] if operand in own.partner else []
+            if len(uses) <= _MOST_COMBINATIONS:  # a value that all read tells nothing
+                found.update(y for y, at in uses if at == position)
+        for reader, position in own.readers[x]:
+            if reader in own.partner:
+                found.update(y for at, y in other.operands(own.partner[reader]) if at == position)
+        return found
+
+    improved = False
+    for x in [node.id for node in own.graph.order if node.kind == "op" and node.id in own.partner]:
+        found, y = votes(x), own.partner[x]
+        rivals = (i for i in other.free(found) if other.own[i] == own.own[x])
+        best = max(rivals, key=found.__getitem__, default=y)
+        if found[best] > found[y] and own.hints.get(x) in (None, other.hints.get(best)):
+            del other.partner[y]
+            own.partner[x], other.partner[best], improved = best, x, True
+    return improved
 
 
 def _has_weights(side: Side, node_id: str) -> bool:

@@ -62,7 +62,7 @@ class OwnPass:
 
     def _field(self, key: str, label: str, hint: str) -> Block:
         keep = partial(self._fields.__setitem__, key)
-        return blocks.field(label, self._fields[key], keep, hint=hint)
+        return blocks.field(label, self._fields[key], keep, hint=hint) | {"wide": True}
 
     def _print(self, output: str) -> None:
         self._output = output
@@ -110,5 +110,8 @@ def changes_table(table: Table, ctx: Context, diff: Diff, side: Literal["a", "b"
     found = diff.table()
     own = found[side]
     rows = found.assign(node=own.where(own != "", found.a + found.b))
+    rows["detail"] = rows.detail.str.replace(
+        r"meta\w*\[[^]]*\]\[", "meta[", regex=True
+    )  # as on cards
     current = next(iter(own.index[own == ctx.selection]), None) if ctx.selection else None
     return table.render(rows[["change", "node", "detail"]], pick=own.get, current=current)

@@ -81,6 +81,18 @@ def test_the_result_builds_and_can_be_edited_further():
     oracle.assert_true_to_relay_build(ex)
 
 
+def test_new_ops_that_look_like_an_old_one_do_not_take_its_id():
+    class Double(relay.ExprMutator):
+        def visit_call(self, call):
+            made = super().visit_call(call)
+            return made + made if call.op.name == "nn.relu" else made
+
+    ex = rx.explore(*models.small_cnn())
+    ex.apply(Double())
+    assert list(ex.changes().table().change) == ["added", "added"]
+    assert ex.nodes.inputs["%7"][0] == "%6"
+
+
 def test_ops_keep_their_ids_when_they_move_into_functions():
     ex = rx.explore(*models.small_cnn())
     ex.apply("SimplifyInference")

@@ -139,7 +139,9 @@ def _run_one(a_pass: Any, module: Any, weights: _Weights) -> Any:
         if not messages:
             raise
         told = " ".join(messages[0].split())[:400]
-        raise PluginError(f"The pass made an ill-typed module: {told}", str(failure)) from None
+        raise PluginError(
+            f"TVM stopped the pass, most likely for an ill-typed result: {told}", str(failure)
+        ) from None
 
 
 def _transformed(a_pass: Any, module: Any, weights: _Weights) -> Any:
