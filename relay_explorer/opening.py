@@ -16,7 +16,7 @@ from relay_explorer.session import Session
 from relay_explorer.sources import checks, pytorch
 from relay_explorer.sources.anything import open_source
 from relay_explorer.sources.opened import Opened, Request
-from relay_explorer.sources.params import as_dict
+from relay_explorer.sources.params import as_dict, as_inputs
 
 # Defaults that can be told from the same values when given, which override those of saved work.
 _LLVM: Any = type("Default", (str,), {})("llvm")
@@ -59,11 +59,11 @@ def explore(
         return box
     if inputs is None and pytorch.is_model(source) and not isinstance(params, Mapping):
         params, inputs = None, params  # as `torch.jit.trace` takes them
-    dialect = dialects.installed()
+    dialect, inputs = dialects.installed(), as_inputs(inputs)
     request = Request(dialect, Children(timeout), as_dict(params), inputs, trust is True)
     opened = open_source(source, request)
     session = Session(dialect, opened.graph, opened.options, timeout)
-    explorer = Explorer(session, _widget)
+    explorer = Explorer(session, _widget, _page)
     explorer._repairs = opened.repairs
     try:
         if opened.plan is not None:
@@ -110,3 +110,9 @@ def _widget(explorer: Explorer) -> Any:
     from relay_explorer.ui.widget import ExplorerWidget  # scripts need no Jupyter
 
     return ExplorerWidget(explorer)
+
+
+def _page(explorer: Explorer, material: Any) -> Iterable[str]:
+    from relay_explorer.ui.page.document import page
+
+    return page(explorer, material)

@@ -6,10 +6,10 @@ import io
 import math
 import os
 import struct
-import zipfile
+import tokenize
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -36,32 +36,46 @@ def as_dict(params: Any) -> Mapping[str, Any]:
     return {str(name): value for name, value in params.items()}
 
 
+def as_inputs(inputs: Any) -> Any:
+    """Inputs may be the path of an .npy file, or of an .npz file with names or in order."""
+    if not isinstance(inputs, str | os.PathLike):
+        return inputs
+    path = files.existing(inputs)
+    if path.suffix.lower() == ".npy":
+        with files.readable(path), path.open("rb") as file:
+            return _npy(file, path.name, path)
+    found = from_file(path)
+    unnamed = [f"arr_{index}" for index in range(len(found))]
+    return [found[name] for name in unnamed] if set(found) == set(unnamed) else found
+
+
 def from_file(path: Path) -> dict[str, np.ndarray]:
     kind = files.kind_of(path)
     if kind == "params":
         with files.readable(path):
             return from_tvm(path.read_bytes(), path)
     if kind != "npz":
-        raise LoadError(f"{path.name} holds no params. Pass a .params or an .npz file.")
+        raise LoadError(f"{path.name} holds no arrays. Pass a .params or an .npz file.")
     with files.zipped(path) as archive:
-        return {name[: -len(".npy")]: _npy(archive, name, path) for name in archive.namelist()}
+        found = {}
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                found[name.removesuffix(".npy")] = _npy(member, f"{name} in {path.name}", path)
+        return found
 
 
-def _npy(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
+def _npy(file: IO[bytes], name: str, path: Path) -> np.ndarray:
     """The header's shape is not believed before the data is there."""
     formats = np.lib.format
-    with archive.open(name) as member:
-        try:
-            is_first = formats.read_magic(member) == (1, 0)
-            header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
-            shape, is_fortran, dtype = header(member)
-            if dtype.hasobject:
-                raise LoadError(f"{name} in {path.name} is pickled. Save plain arrays instead.")
-            array = np.frombuffer(member.read(), dtype).reshape(
-                shape, order="F" if is_fortran else "C"
-            )
-        except ValueError as problem:
-            raise files.damaged(path, problem) from None
+    try:
+        is_first = formats.read_magic(file) == (1, 0)
+        header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+        shape, is_fortran, dtype = header(file)
+        if dtype.hasobject:
+            raise LoadError(f"{name} is pickled. Save plain arrays instead.")
+        array = np.frombuffer(file.read(), dtype).reshape(shape, order="F" if is_fortran else "C")
+    except (ValueError, tokenize.TokenError) as problem:
+        raise files.damaged(path, problem) from None
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 

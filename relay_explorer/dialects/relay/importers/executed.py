@@ -10,7 +10,7 @@ from tvm import relay
 
 from relay_explorer.graph.plan import NOP
 
-_LOWERING_ATTRS = ("target", "prim_fn_var", "prim_funcs")
+_LOWERING_ATTRS = ("target", "prim_fn_var", "prim_funcs", "schedule")
 
 
 def fused_function(info: Any) -> Any:

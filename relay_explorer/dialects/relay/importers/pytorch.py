@@ -57,12 +57,14 @@ def _layer(node: Any) -> str:
 
 def _use_pytorch_names(frontend: Any) -> None:
     """TVM's own `preserve_pytorch_scopes` garbles the scopes of a trace. The child ends soon."""
-    rename = getattr(frontend, "_debug_rename", None)
+    rename = getattr(frontend, "_rename_outputs", None)
     if rename is None:  # an older TVM, which sets no spans
         return
 
-    def by_layer(*arguments: Any) -> dict[Any, str]:
-        return {node: _layer(node) for node in rename(*arguments)}
+    def by_layer(node: Any, source_map: dict[Any, str], *others: Any) -> None:
+        rename(node, source_map, *others)
+        if node in source_map:
+            source_map[node] = _layer(node)
 
     def by_state_dict(graph: Any, state: Mapping[str, Any], *_: Any) -> tuple[dict[str, Any], ...]:
         variables, tensors, packed, names = {}, {}, {}, {}
@@ -82,4 +84,4 @@ def _use_pytorch_names(frontend: Any) -> None:
                 variables[output], names[output] = made[name], name
         return variables, tensors, packed, names
 
-    frontend._debug_rename, frontend.convert_params = by_layer, by_state_dict
+    frontend._rename_outputs, frontend.convert_params = by_layer, by_state_dict

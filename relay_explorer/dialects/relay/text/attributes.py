@@ -175,7 +175,8 @@ class AttributeParser:
             fields = {key: _converted(value) for key, value in pairs.items()}
             made = tvm.ir.make_node(type_key, **fields) if type_key else None
         except (tvm.TVMError, TypeError, ValueError, AttributeError) as problem:
-            reason = tvm_reason(problem).partition(", Possible fields")[0]
+            unknown = re.search(r"does not have field '(.*?)'", str(problem))
+            reason = f"it has no `{unknown[1]}`." if unknown else tvm_reason(problem)
             cause = f"TVM refuses the attributes of {name}: {reason}"
             raise self._tokens.error(cause, at, str(problem)) from None
         if memo is not None:

@@ -18,7 +18,7 @@ from relay_explorer.errors import LoadError
 LONGEST_CODE = 64 << 20
 _VERSION = (0, 0, 5)
 _HEADER = re.compile(r'#\[version\s*=\s*"(\d{1,4})\.(\d{1,4})\.(\d{1,4})"\]|v(0)\.(0)\.(\d)\s*\Z')
-_DEF = r"def\s*@[^\s(@]{1,1000}\s*\("
+_DEF = r"def\s*@[^\s(@]{1,1000}\s*\((?!\.\.\.|…)"
 _TYPE = r"type\s*\w{1,200}\s*(?:\[[\w, ]{0,200}\])?\s*\{"
 _DEFINITION = re.compile(rf"(?P<function>{_DEF})|{_TYPE}")
 _EXPRESSION = r"fn\s*(?:\[[\w, ]{0,200}\])?\(\s*[%)]|free_var\s*%|let\s*%|%\d{1,12}\s*="
@@ -42,7 +42,8 @@ def find_start(pasted: Pasted) -> int:
             "Paste what `print(mod)` shows."
         )
     fence = text.find(_FENCE)
-    return (fence > first.start() and _START.search(text, fence) or first).start()
+    fenced = _START.search(text, fence) if fence > first.start() else None
+    return (fenced or first).start()
 
 
 def parse(pasted: Pasted) -> tuple[Any, ExpressionParser]:

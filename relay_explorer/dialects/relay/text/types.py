@@ -22,8 +22,12 @@ _PRELUDE = {
     "Option": "type Option[A] { Some(A), None }",
     "Tree": "type Tree[A] { Rose(A, List[Tree[A]]) }",
 }
-_PRELUDE_CONSTRUCTORS = dict(Cons="List", Nil="List", Some="Option", Rose="Tree") | {
-    "None": "Option"
+_PRELUDE_CONSTRUCTORS = {
+    "Cons": "List",
+    "Nil": "List",
+    "Some": "Option",
+    "None": "Option",
+    "Rose": "Tree",
 }
 
 

@@ -1,0 +1,109 @@
+// The anywidget entry of the box that takes pasted text and uploaded files.
+import { h } from "./dom.js";
+
+const PIECE_BYTES = 4 << 20;
+const PASTED = "Pasted text";
+const EXAMPLE = `def @main(%x: Tensor[(1, 8), float32]) {
+  %0 = nn.dense(%x, meta[relay.Constant][0] /* ty=Tensor[(4, 8), float32] */, units=4);
+  nn.relu(%0)
+}`;
+
+function render({ model, el }) {
+  let answer = null;
+  const receive = (message) => answer?.(message);
+  const ask = (message, buffers = []) =>
+    new Promise((resolve, reject) => {
+      answer = (reply) => (reply.type === "refused" ? reject(reply) : resolve());
+      model.send(message, undefined, buffers);
+    });
+
+  const text = h("textarea", { "aria-label": "Model text", placeholder: EXAMPLE, spellcheck: "false", wrap: "off" });
+  const picker = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Files" });
+  const trust = h("input", { type: "checkbox", checked: model.get("trust") });
+  const open = h("button", { class: "rx-primary", disabled: true, title: "Shift+Enter", onclick: openText }, "Open");
+  const upload = h("button", { onclick: () => picker.click() }, "Upload…");
+  const state = h("span", { class: "rx-paste-state", role: "status" });
+  const alert = h("div", { class: "rx-paste-alert", role: "alert", hidden: true });
+  const root = h(
+    "div",
+    { class: "relay-explorer rx-paste", "data-lm-suppress-shortcuts": "true" },
+    h("div", {}, h("strong", {}, "Paste a model"), h("span", { class: "rx-muted" }, "What print(mod) shows, as it is. Log lines, wrapped lines and absent weights are fine.")),
+    text,
+    alert,
+    h("div", {}, open, upload, picker, state, h("span", { class: "rx-spacer" }), h("label", { title: "Needed for .so, .tar, TorchScript and TVMScript" }, trust, "Trust it to run its own code")),
+  );
+
+  function showWork(work) {
+    const idle = "or drop files here: text, JSON, ONNX, TFLite, .so or .rxz, with .params or .npz";
+    state.replaceChildren(...(work ? [h("span", { class: "rx-spinner" }), work] : [idle]));
+    upload.disabled = text.readOnly = Boolean(work);
+    open.disabled = Boolean(work) || !text.value.trim();
+  }
+
+  async function openFiles(files) {
+    if (!files.length || upload.disabled) return;
+    alert.hidden = true;
+    try {
+      for (const file of files) {
+        for (let offset = 0; offset < file.size || !offset; offset += PIECE_BYTES) {
+          showWork(`Sending ${file.name}… ${Math.round((100 * offset) / (file.size || 1))}%`);
+          const piece = await file.slice(offset, offset + PIECE_BYTES).arrayBuffer();
+          await ask({ type: "piece", names: [file.name], offset }, [piece]);
+        }
+      }
+      showWork("Opening…");
+      await ask({ type: "open", names: files.map((file) => file.name), trust: trust.checked });
+    } catch (problem) {
+      showProblem(problem.text ?? `The file cannot be read: ${problem.message}`, problem.details);
+      showWork("");
+      if (files[0].name === PASTED) selectPlace(problem.text ?? "");
+    }
+  }
+
+  function openText() {
+    if (text.value.trim()) openFiles([new File([text.value], PASTED)]);
+  }
+
+  function showProblem(message, details) {
+    const [cause, ...rest] = message.split("\n");
+    const more = details ? [h("details", {}, h("summary", {}, "Details"), h("pre", {}, details))] : [];
+    alert.replaceChildren(h("div", {}, cause), ...(rest.length ? [h("pre", {}, rest.join("\n"))] : []), ...more);
+    alert.hidden = false;
+  }
+
+  function selectPlace(message) {
+    const [, line, column] = message.match(/^Line (\d+), column (\d+)/) ?? [];
+    if (!line) return;
+    const lines = text.value.split("\n");
+    const start = lines.slice(0, line - 1).reduce((sum, one) => sum + one.length + 1, 0);
+    text.focus();
+    text.setSelectionRange(start + Number(column) - 1, start + lines[line - 1].length);
+    text.scrollTop = (text.scrollHeight * (line - 3)) / lines.length;
+  }
+
+  text.addEventListener("input", () => showWork(""));
+  text.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !(event.shiftKey || event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    openText();
+  });
+  picker.addEventListener("change", () => {
+    openFiles([...picker.files]);
+    picker.value = "";
+  });
+  for (const name of ["dragover", "dragleave", "drop"]) {
+    root.addEventListener(name, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      event.stopPropagation();
+      root.classList.toggle("rx-paste-over", name === "dragover");
+      if (name === "drop") openFiles([...event.dataTransfer.files]);
+    });
+  }
+  showWork("");
+  el.append(root);
+  model.on("msg:custom", receive);
+  return () => model.off("msg:custom", receive);
+}
+
+export default { render };

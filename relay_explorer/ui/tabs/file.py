@@ -1,0 +1,90 @@
+"""Saving the work, exporting a library, and what was mended on opening."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from relay_explorer.errors import ExplorerError
+from relay_explorer.graph import placeholders
+from relay_explorer.ui import blocks
+from relay_explorer.ui.blocks import Block, Blocks
+from relay_explorer.ui.context import Context
+from relay_explorer.ui.tabs import Tab
+
+_REPAIRS_SHOWN = 40
+
+
+class FileTab(Tab):
+    title, order = "File", 95
+
+    def __init__(self) -> None:
+        self._names = {"Save": "work.rxz", "Export": "model.so"}
+        self._outcomes: dict[str, Block] = {}
+        self._known: set[Path] = set()
+
+    def suits(self, ctx: Context) -> bool:
+        return False
+
+    def leave(self, ctx: Context) -> None:
+        self._outcomes.clear()
+
+    def render(self, ctx: Context) -> Blocks:
+        ex = ctx.ex
+        return [
+            blocks.heading("Saved work"),
+            blocks.text(
+                "The model, inputs, options and edits, for rx.explore(path).", tone="muted"
+            ),
+            *self._writer(ctx, "Archive", "Save", ex.save),
+            blocks.heading("Library"),
+            blocks.text("The edited model and its weights, as a .so or a .tar.", tone="muted"),
+            *self._writer(ctx, "Library", "Export", ex.export_library),
+            *_placeholders(ctx),
+            *_repairs(ctx),
+        ]
+
+    def _writer(self, ctx: Context, label: str, verb: str, write: Callable[[Path], Path]) -> Blocks:
+        def work(path: Path) -> None:
+            # The tab lists the placeholders; a warning would land under some cell.
+            warnings.filterwarnings("ignore", "This library depends", module=__name__)
+            self._outcomes[verb] = blocks.note(f"Wrote {write(path).resolve()}", "good")
+
+        def submit(typed: str) -> None:
+            if not typed.strip():
+                raise ExplorerError("Give the file a name.")
+            path = Path(typed.strip()).expanduser()
+            path = path if path.suffix else path.with_suffix(Path(self._names[verb]).suffix)
+            self._names[verb] = str(path)
+            is_new = path not in self._known
+            self._known.add(path)
+            self._outcomes.pop(verb, None)
+            if is_new and path.exists():
+                told = f"{path} exists. Press {verb} again to replace it."
+                self._outcomes[verb] = blocks.note(told, "warning")
+            else:
+                ctx.start(f"Writing {path.name}", partial(work, path))
+
+        field = blocks.field(label, self._names[verb], submit, submit=verb)
+        return [field, self._outcomes.get(verb)]
+
+
+def _placeholders(ctx: Context) -> Blocks:
+    found = [node.id for node in ctx.graph.order if placeholders.is_placeholder(node)]
+    return [blocks.heading("Placeholders"), blocks.links(found)] if found else []
+
+
+def _repairs(ctx: Context) -> Blocks:
+    repairs = ctx.ex.repairs
+    if repairs.empty:
+        return []
+    shown = repairs.head(_REPAIRS_SHOWN).fillna({"line": 0})
+    lines = [f"Line {r.line}: {r.what}" if r.line else r.what for r in shown.itertuples()]
+    more = len(repairs) - len(shown)
+    return [
+        blocks.heading("Mended on opening"),
+        *map(blocks.text, lines),
+        blocks.text(f"and {more:,} more, in ex.repairs", tone="muted") if more else None,
+    ]
