@@ -10,9 +10,9 @@ from browser import graphs
 import relay_explorer as rx
 from relay_explorer.graph.nodes import MAIN, Graph, Node
 from relay_explorer.layout.dot import to_digraph
+from relay_explorer.layout.figure import scene_svg
 from relay_explorer.layout.scene import LayoutCache, Scene, View
 from relay_explorer.layout.segments import ENTRY, MAX_RANKS, MAX_SEGMENT
-from relay_explorer.layout.svg import to_svg
 
 ODD = 'a"b\\N</svg><b>&lt;{x}'
 
@@ -152,7 +152,7 @@ def test_an_edit_lays_out_only_what_changed():
 
 def test_names_stay_text_in_svg_and_dot():
     graph = graph_of([[-1], [0, -1]], [f"{ODD}.x\0", f"{ODD}.y"], op=ODD)
-    svg = ElementTree.fromstring(to_svg(graph, view=View(boxes="layers")))
+    svg = ElementTree.fromstring(scene_svg(Scene(graph, view=View(boxes="layers"))))
     assert list(svg.itertext()).count(ODD) >= 2
     dot = pygraphviz.AGraph(string=to_digraph(graph, None).source)
     drawn = ElementTree.fromstring(dot.draw(format="svg", prog="dot"))
@@ -161,5 +161,5 @@ def test_names_stay_text_in_svg_and_dot():
 
 
 def test_a_picture_can_stop_early_and_says_so():
-    svg = to_svg(graph_of(blocks(100)), max_cards=30)
+    svg = scene_svg(Scene(graph_of(blocks(100))), max_cards=30)
     assert svg.count("data-node") == 31 and "271 more nodes" in svg

@@ -13,7 +13,7 @@ from relay_explorer.explorer.editing import Editing
 from relay_explorer.explorer.inspecting import Inspecting
 from relay_explorer.explorer.reading import Reading
 from relay_explorer.explorer.saving import Saving
-from relay_explorer.explorer.sharing import Sharing
+from relay_explorer.explorer.sharing import MakePage, Sharing
 from relay_explorer.explorer.transforming import Transforming
 from relay_explorer.layout.dot import to_digraph
 from relay_explorer.session import Event, Overlay, Session
@@ -22,13 +22,15 @@ from relay_explorer.session import Event, Overlay, Session
 class Explorer(Reading, Editing, Building, Debugging, Inspecting, Transforming, Saving, Sharing):
     """A module to look at, edit and rebuild. Made by `explore`; shown, it is the widget."""
 
-    def __init__(self, session: Session, make_widget: Callable[[Explorer], Any]) -> None:
+    def __init__(
+        self, session: Session, make_widget: Callable[[Explorer], Any], make_page: MakePage
+    ) -> None:
         self._session = session
-        self._make_widget = make_widget
+        self._make_widget, self._make_page = make_widget, make_page
         self._widget: Any = None
 
     def _explorer_of(self, session: Session) -> Explorer:
-        return Explorer(session, self._make_widget)
+        return Explorer(session, self._make_widget, self._make_page)
 
     @property
     def widget(self) -> Any:
@@ -51,7 +53,11 @@ class Explorer(Reading, Editing, Building, Debugging, Inspecting, Transforming, 
         return to_digraph(self.graph, self.plan)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return self.widget._repr_mimebundle_(**options)
+        data, metadata = self.widget._repr_mimebundle_(**options)
+        return data | self.widget.still() | {"text/plain": repr(self)}, metadata
+
+    def _ipython_display_(self) -> None:
+        self.widget.show()
 
     def __repr__(self) -> str:
         ops = sum(node.kind == "op" for node in self.graph.nodes.values())

@@ -2,8 +2,62 @@
 
 from __future__ import annotations
 
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal
+
 from relay_explorer.explorer.base import Base
+from relay_explorer.export import figure, files, page
+
+MakePage = Callable[[Any, page.Material], Iterable[str]]
 
 
 class Sharing(Base):
-    pass
+    _make_page: MakePage
+
+    def export_html(
+        self,
+        path: str | os.PathLike[str],
+        weights: bool = False,
+        *,
+        title: str | None = None,
+        languages: Iterable[str] | None = None,
+        passes: bool = True,
+    ) -> Path:
+        """Writes the explorer as one page that needs no Python and no network. Returns its path.
+
+        It holds the values of tensors only with `weights`. Fewer `languages` of kernel source, or
+        no `passes`, make it quicker to write. What cannot be built is left out, with a warning.
+        """
+        session, file = self._session, files.target(path, "model.html")
+        page.check_flags(weights=weights, passes=passes)
+        chosen = page.chosen_languages(session, languages)
+        try:
+            with files.writing(file) as out:
+                material = page.gather(session, str(title or file.stem), weights, chosen, passes)
+                out.writelines(self._make_page(self, material))
+        finally:
+            session.emit("progress")
+        for part, problem in list(material.missing.items())[:1]:  # the rest follow from it
+            warnings.warn(f"The page has no {part}. {problem}", stacklevel=2)
+        return file
+
+    def export_svg(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        cards: Literal["ops", "kernels"] = "ops",
+        boxes: Literal["kernels", "layers", "none"] = "kernels",
+        columns: int | None = None,
+    ) -> Path:
+        """Writes the graph as a figure for slides. Returns its path.
+
+        Kernels are boxed if the module is built; only `cards="kernels"` builds it. A long graph
+        goes on in `columns`, by default as many as suit a 16:9 slide.
+        """
+        file = files.target(path, "model.svg")
+        with files.writing(file) as out:
+            out.write(figure.figure(self._session, cards, boxes, columns))
+        return file

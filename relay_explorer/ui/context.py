@@ -47,7 +47,8 @@ class Context:
 
     `graph` is the one on show, and `live` says whether that is the explorer's own. `node` is the
     selected node, and `step` the selected step, or the step that computes `node`.
-    `asked` is true when the user has just selected something or opened a tab.
+    `asked` is true when the user has just selected something or opened a tab, and `offline` when
+    the pane is being written into a page.
     """
 
     def __init__(self, screen: Screen, *, asked: bool = False) -> None:
@@ -57,10 +58,14 @@ class Context:
         self.live = self.shown is None
         self.graph = self.shown.graph if self.shown else self.ex.graph
         self.plan = self.ex.plan if self.live else None
-        self.selection, self.asked = screen.selection, asked
-        self.node: Node | None = self.graph.nodes.get(self.selection)
-        self.step: int | None = None
+        self.asked, self.offline = asked, False
         self.marks: dict[str, str] = {}
+        self.locate(screen.selection)
+
+    def locate(self, selection: str) -> None:
+        self.selection = selection
+        self.node: Node | None = self.graph.nodes.get(selection)
+        self.step: int | None = None
         if self.plan is not None and self.node is not None:
             self.step = self.plan.main_step(self.node.id, self.node.op)
         elif self.plan is not None and self.selection.startswith(STEP):

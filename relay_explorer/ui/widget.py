@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import secrets
 from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
+from IPython.display import display
 
-from relay_explorer.ui import assets
+from relay_explorer.ui import assets, still
 from relay_explorer.ui.screen import Screen
 
 if TYPE_CHECKING:
@@ -24,11 +26,23 @@ class ExplorerWidget(anywidget.AnyWidget):
     paint = traitlets.Bytes().tag(sync=True)
     bar = traitlets.Bytes().tag(sync=True)
     pane = traitlets.Bytes().tag(sync=True)
+    token = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, ex: Explorer) -> None:
-        super().__init__()
+        super().__init__(token=secrets.token_hex(6))
         self.screen = Screen(ex, self)
         self.on_msg(lambda _, message, buffers: self.screen.receive(message, buffers))
+
+    def still(self) -> dict[str, str]:
+        """A picture of the scene on show, whose first segments are laid out already."""
+        scene = self.screen.stage.scene
+        return still.bundle(scene, self.token, repr(self.screen.ex)) if scene else {}
+
+    def show(self) -> None:
+        """Two outputs: of one, JupyterLab would take the widget even with no kernel to run it."""
+        data, metadata = self._repr_mimebundle_() or ({}, {})
+        display(data | {"text/plain": repr(self.screen.ex)}, metadata=metadata, raw=True)
+        display(self.still(), raw=True)
 
     def publish(self, channel: str, data: bytes) -> None:
         setattr(self, channel, data)

@@ -33,6 +33,7 @@ export function graphControls(app, graph) {
     }
     colour.value = state.colour;
     boxes.value = state.boxes;
+    for (const option of boxes.options) option.disabled = state.offers?.boxes.includes(option.value) === false;
     title.textContent = state.shown;
     banner.hidden = !state.shown;
   }

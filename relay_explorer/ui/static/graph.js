@@ -231,8 +231,9 @@ export class GraphView {
     this.minimap.stale = true;
   }
 
-  /** Folds a box, or unfolds the card that a box became. */
+  /** Folds a box, or unfolds the card that a box became. A page has no layouts for that. */
   toggle(id) {
+    if (!this.app.live) return;
     this.toggled = id;
     this.app.command(this.world.boxes.has(id) ? "fold" : "unfold", id);
   }

@@ -32,10 +32,12 @@ export function toolbar(app, search, fullScreen) {
     h("button", { value, onclick: () => app.command("cards", value) }, label),
   );
   const group = (...children) => h("div", { class: "rx-group" }, ...children);
+  const title = h("b", { class: "rx-page-title" });
   const element = h(
     "div",
     { class: "rx-toolbar", role: "toolbar", "aria-label": "Explorer" },
     app.live && [group(undo, redo), group(rebuild, run), group(h("label", {}, "target", target), targets, opt)],
+    !app.live && title,
     h("div", { class: "rx-switch", role: "group", "aria-label": "Graph of" }, views),
     search,
     iconButton("expand", "Full screen", fullScreen),
@@ -50,7 +52,11 @@ export function toolbar(app, search, fullScreen) {
     if (!typing) target.value = state.target;
     target.placeholder = target.title = state.target;
     opt.value = state.opt;
-    for (const view of views) view.setAttribute("aria-pressed", view.value === state.cards);
+    title.textContent = state.title ?? "";
+    for (const view of views) {
+      view.setAttribute("aria-pressed", view.value === state.cards);
+      view.disabled = state.offers?.cards.includes(view.value) === false;
+    }
   }
   return { element, update };
 }

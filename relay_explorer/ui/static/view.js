@@ -29,7 +29,7 @@ export function mount(parent, host) {
   const stage = h("div", { class: "rx-stage" }, graph.element, controls.element);
   const root = h(
     "div",
-    { class: "relay-explorer", "data-lm-suppress-shortcuts": "true", "data-jp-suppress-context-menu": true },
+    { class: host.live ? "relay-explorer" : "relay-explorer rx-offline", "data-lm-suppress-shortcuts": "true", "data-jp-suppress-context-menu": true },
     bar.element,
     h("div", { class: "rx-main" }, stage, splitter(pane.element), pane.element),
     status.element,
@@ -72,8 +72,8 @@ function shortcut(event, app, search) {
   if (event.target.matches("input[type=text], input[type=search], textarea")) return;
   const key = event.key.toLowerCase();
   const modified = event.ctrlKey || event.metaKey;
-  if (modified && key === "z") app.command(event.shiftKey ? "redo" : "undo");
-  else if (modified && key === "y") app.command("redo");
+  if (app.live && modified && key === "z") app.command(event.shiftKey ? "redo" : "undo");
+  else if (app.live && modified && key === "y") app.command("redo");
   else if (key === "/" || (modified && key === "f")) search.focus();
   else return;
   event.preventDefault();

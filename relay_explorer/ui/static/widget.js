@@ -1,4 +1,5 @@
 // The anywidget entry: makes the view's host out of a widget model.
+import { h } from "./dom.js";
 import { mount } from "./view.js";
 
 function render({ model, el }) {
@@ -21,6 +22,8 @@ function render({ model, el }) {
     listen: (callback) => on("msg:custom", (message, buffers) => callback(message, buffers[0])),
     send: (message, buffers = []) => model.send(message, undefined, buffers),
   });
+  const still = `.rx-still-${model.get("token")}`;
+  el.append(h("style", {}, `${still}, .jp-OutputArea-child:has(${still}) { display: none; }`));
   return () => {
     for (const [name, callback] of listeners) model.off(name, callback);
     unmount();

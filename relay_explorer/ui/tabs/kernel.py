@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import pandas as pd
+
 from relay_explorer.errors import ExplorerError
+from relay_explorer.graph import placement
 from relay_explorer.graph.plan import NOP, Kernel, Plan
 from relay_explorer.layout.cards import STEP
 from relay_explorer.layout.groups import kernel_title
@@ -14,6 +19,8 @@ from relay_explorer.ui.table import Table
 from relay_explorer.ui.tabs import Tab
 from relay_explorer.ui.toolbar import BUILDING
 
+_TWINS = 12
+
 
 class KernelTab(Tab):
     title, order = "Kernel", 20
@@ -22,6 +29,7 @@ class KernelTab(Tab):
         self._code = Code("Kernel source")
         self._table = Table("Kernels", rows=16)
         self._lang = ""
+        self._calls: tuple[Plan | None, dict[str, list[int]]] = None, {}
         self._tried: tuple[object, ...] = ()
 
     def suits(self, ctx: Context) -> bool:
@@ -33,7 +41,7 @@ class KernelTab(Tab):
             return self._unbuilt(ctx)
         if node is not None and node.computes:
             try:
-                kernel = ctx.ex.kernel_of(node.id)
+                kernel = placement.kernel_of(ctx.graph, plan, node.id)
             except ExplorerError as fate:
                 return [blocks.note(str(fate), "info", fate.details)]
         elif ctx.step is None:
@@ -66,10 +74,15 @@ class KernelTab(Tab):
         table = ctx.later("kernels", lambda: ctx.ex.kernels, plan)
         if table is None:
             return [blocks.waiting("Listing the kernels…")]
-        first = {step.kernel: index for index, step in reversed(list(enumerate(plan.steps)))}
-        titles = {kernel_title(name): name for name in table.index}
-        shown = table[["calls", "nodes"]].rename(index=kernel_title)
-        return [self._table.render(shown, pick=lambda title: step_ref(first.get(titles[title], 0)))]
+        shown, pick = kernel_table(table, plan)
+        return [self._table.render(shown, pick=pick)]
+
+    def _calls_of(self, plan: Plan) -> dict[str, list[int]]:
+        if self._calls[0] is not plan:
+            self._calls = plan, {}
+            for index, step in enumerate(plan.steps):
+                self._calls[1].setdefault(step.kernel, []).append(index)
+        return self._calls[1]
 
     def _about(self, ctx: Context, plan: Plan, kernel: Kernel) -> Blocks:
         about: dict[str, object] = {}
@@ -79,9 +92,10 @@ class KernelTab(Tab):
             about["step"] = f"{ctx.step}, of steps 0 to {len(plan.steps) - 1}"
             if others:
                 about["fused with" if ctx.node else "ops"] = blocks.links(others)
-            twins = [i for i, s in enumerate(plan.steps) if s.kernel == kernel.name]
-            if twins := [i for i in twins if i != ctx.step]:
-                about["also called at"] = blocks.links({step_ref(i): f"step {i}" for i in twins})
+            calls = self._calls_of(plan).get(kernel.name, [])
+            if twins := [i for i in calls[: _TWINS + 1] if i != ctx.step][:_TWINS]:
+                links = blocks.links({step_ref(i): f"step {i}" for i in twins})
+                about["also called at"] = links | {"more": len(calls) - 1 - len(twins)}
             if rest := [i for i in plan.steps_of.get(ctx.selection, ()) if i != ctx.step]:
                 titles = {step_ref(i): f"{i} · {kernel_title(plan.steps[i].kernel)}" for i in rest}
                 about["also part of"] = blocks.links(titles)
@@ -109,3 +123,11 @@ class KernelTab(Tab):
 
     def _choose(self, lang: str) -> None:
         self._lang = lang
+
+
+def kernel_table(kernels: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, Callable[[str], str]]:
+    """The kernels by their short titles, and what a click on one selects."""
+    first = {step.kernel: index for index, step in reversed(list(enumerate(plan.steps)))}
+    titles = {kernel_title(name): name for name in kernels.index}
+    shown = kernels[["calls", "nodes"]].rename(index=kernel_title)
+    return shown, lambda title: step_ref(first.get(titles[title], 0))

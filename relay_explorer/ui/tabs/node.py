@@ -20,9 +20,8 @@ _KEYS = {
     "↑ ↓ ← →": "move along edges, and among siblings",
     "+  −  0  F": "zoom in, out, to 100% and to fit",
     "/": "search",
-    "Enter": "fold or unfold the box",
-    "Ctrl Z": "undo; with Shift, redo",
 }
+_LIVE_KEYS = {"Enter": "fold or unfold the box", "Ctrl Z": "undo; with Shift, redo"}
 
 
 class NodeTab(Tab):
@@ -80,7 +79,7 @@ class NodeTab(Tab):
             blocks.heading("Functions") if len(graph.functions) > 1 else None,
             blocks.links(graph.functions) if len(graph.functions) > 1 else None,
             blocks.heading("In the graph"),
-            blocks.facts(_KEYS),
+            blocks.facts(_KEYS if ctx.offline else _KEYS | _LIVE_KEYS),
         ]  # fmt: skip
 
     def _outputs(self, ctx: Context) -> Blocks:
@@ -125,7 +124,8 @@ def _operands(ctx: Context, node: Node) -> Blocks:
 
 def _attributes(ctx: Context, node: Node) -> Blocks:
     editable = node.kind == "op" and ctx.live
-    attrs = ctx.ex.attrs(node.id) if editable else node.attrs
+    own = node.kind == "op" and ctx.graph is ctx.ex.graph
+    attrs = ctx.ex.attrs(node.id) if own else node.attrs
     if not attrs:
         return []
 

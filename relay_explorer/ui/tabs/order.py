@@ -54,7 +54,7 @@ class OrderTab(Tab):
             body = views.get(self._view, self._calls)(ctx, order, at)
         except Exception as error:
             body = [blocks.error(error)]
-        return [switch, self._stepper(ctx, order, at), _remark(order), *body]
+        return [switch, self._stepper(ctx, order, at), remark(order), *body]
 
     def _show(self, view: str) -> None:
         self._view = view
@@ -88,11 +88,11 @@ class OrderTab(Tab):
         )
 
     def _calls(self, ctx: Context, order: Order, at: int | None) -> Blocks:
-        table = ctx.later("calls", lambda: _call_table(order), order)
+        table = ctx.later("calls", lambda: call_table(order), order)
         if table is None:
             return [blocks.waiting("Listing the calls…")]
         listed = self._tables["Steps"].render(table, pick=_ref(order), current=at)
-        return [listed, None if at is None else _about(ctx, order, at)]
+        return [listed, None if at is None else about_call(ctx, order, at)]
 
     def _tensors(self, ctx: Context, order: Order, at: int | None) -> Blocks:
         if at is None:
@@ -192,7 +192,7 @@ def _first(buffers: pd.DataFrame, name: str) -> int:
     return int(buffers["first"][buffers.index == name].iloc[0])
 
 
-def _remark(order: Order) -> Block | None:
+def remark(order: Order) -> Block | None:
     if order.traced:
         return blocks.text("The trace of one run on the VM, with ex.inputs.", tone="muted")
     if order.plan.executor == "vm" and order.plan.problem is not None:
@@ -201,7 +201,7 @@ def _remark(order: Order) -> Block | None:
     return None
 
 
-def _call_table(order: Order) -> pd.DataFrame:
+def call_table(order: Order) -> pd.DataFrame:
     table = order.table()[["kernel", "nodes", "inputs", "outputs", "storage"]]
     return table.assign(
         kernel=table.kernel.map(kernel_title),
@@ -209,7 +209,7 @@ def _call_table(order: Order) -> pd.DataFrame:
     )
 
 
-def _about(ctx: Context, order: Order, at: int) -> Block:
+def about_call(ctx: Context, order: Order, at: int) -> Block:
     plan, step = order.plan, order.plan.steps[at]
     about: dict[str, object] = {}
     if step.nodes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from relay_explorer.graph.listing import Listing
+from relay_explorer.graph.nodes import Graph
 from relay_explorer.ui import blocks
 from relay_explorer.ui.blocks import Blocks
 from relay_explorer.ui.code import Code
@@ -28,20 +29,27 @@ class TextTab(Tab):
         if listing is None:
             return [blocks.waiting("Printing the module…")]
         if self._picks is None or self._picks[0] is not listing:
-            # Of the nodes on one line, the last in order is the one that the line defines.
-            nodes = sorted(ctx.graph.order, key=lambda node: node.computes)
-            lines = {listing.lines[n.id]: n.id for n in nodes if n.id in listing.lines}
-            self._picks = listing, lines
-        selected = [ctx.selection, *ctx.graph.consumers.get(ctx.selection, ())]
-        if ctx.plan is not None and ctx.step is not None:
-            selected += ctx.plan.steps[ctx.step].nodes
+            self._picks = listing, line_picks(ctx.graph, listing)
         changes = ctx.shown.changes if ctx.shown else {}
         code = self._code.render(
             listing.text,
             ctx.ex.dialect,
             "module",
             picks=self._picks[1],
-            current=next((listing.lines[i] for i in selected if i in listing.lines), None),
+            current=current_line(ctx, listing),
             marks={listing.lines[i]: how for i, how in changes.items() if i in listing.lines},
         )
         return [code]
+
+
+def line_picks(graph: Graph, listing: Listing) -> dict[int, str]:
+    """Of the nodes on one line, the last in order is the one that the line defines."""
+    nodes = sorted(graph.order, key=lambda node: node.computes)
+    return {listing.lines[n.id]: n.id for n in nodes if n.id in listing.lines}
+
+
+def current_line(ctx: Context, listing: Listing) -> int | None:
+    selected = [ctx.selection, *ctx.graph.consumers.get(ctx.selection, ())]
+    if ctx.plan is not None and ctx.step is not None:
+        selected += ctx.plan.steps[ctx.step].nodes
+    return next((listing.lines[i] for i in selected if i in listing.lines), None)

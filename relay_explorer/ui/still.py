@@ -1,0 +1,34 @@
+"""The still picture that a cell shows where its widget cannot run."""
+
+from __future__ import annotations
+
+import base64
+from html import escape
+
+from relay_explorer.layout.figure import scene_svg
+from relay_explorer.layout.scene import Scene
+
+MOST_CARDS = 36
+_CAPTION = "A still picture of the graph. Run the cell to explore it."
+# Without its kernel the widget is a line of text, such as "model not found", over the picture.
+_HIDE_DEAD_WIDGET = (
+    ".jp-OutputArea-child:has(+ * .rx-still):has(>.jp-OutputArea-output)"
+    ":not(:has(.jp-OutputArea-output *)){display:none}"
+)
+
+
+def picture(scene: Scene) -> str:
+    """Only the top of a large graph, so its size and its cost are bounded."""
+    return scene_svg(scene, max_cards=MOST_CARDS)
+
+
+def bundle(scene: Scene, token: str, about: str) -> dict[str, str]:
+    """An `img` is what survives in an untrusted notebook. The widget of this `token` hides it."""
+    svg = picture(scene)
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    html = (
+        f'<div class="rx-still rx-still-{token}"><style>{_HIDE_DEAD_WIDGET}</style>'
+        f'<img alt="{escape(about)}" src="{source}" style="max-width:100%">'
+        f"<p><small>{_CAPTION}</small></p></div>"
+    )
+    return {"text/html": html, "image/svg+xml": svg}
