@@ -112,7 +112,8 @@ class Building(Base):
             kernels = [kernel for kernel in build.plan.kernels.values() if lang in kernel.languages]
         else:
             kernels = [placement.kernel_of(build.graph, build.plan, ref)]
-            emitted = kernels[0].languages[0]  # a partition lists its codegen's output first
+            # A partition lists what its codegen emitted first.
+            emitted = next(iter(kernels[0].languages), dialect.name)
             if kernels[0].backend != HOST and lang in ("c", "device") and emitted != dialect.name:
                 lang = emitted
         if lang not in known and not (kernels and lang in kernels[0].languages):

@@ -210,3 +210,10 @@ def test_the_script_repeats_the_edits_exactly():
     assert again.nodes.index.equals(ex.nodes.index)
     assert ex.constant(0).any()
     assert ex.history.call[4] == "ex.set_attrs('%0', strides=(2, 2))"
+
+
+def test_attributes_that_have_no_python_class():
+    ex = rx.explore(*models.int8_cnn())
+    assert ex.attrs("%2")["rounding"] == "None"
+    ex.set_attrs("%2", rounding="TONEAREST")
+    assert ex.attrs("%2")["rounding"] == "TONEAREST"

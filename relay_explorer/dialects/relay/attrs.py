@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,9 @@ def plain(value: Any) -> Any:
         return tuple(map(plain, value))
     if value is None or type(value) in (bool, int, float):
         return value
-    return "".join(str(value))  # a true str, whatever subclass TVM gave
+    if isinstance(value, str):
+        return "".join(value)  # a true str, whatever subclass TVM gave
+    return re.sub(r"\bid=[0-9a-f]{6,}, ", "", str(value))  # a Target prints its address
 
 
 def of_function(function: Any) -> dict[str, Any]:
@@ -39,9 +42,12 @@ def of_op(node: Node) -> dict[str, Any]:
 def _fields(attrs: Any) -> dict[str, Any]:
     if attrs is None:
         return {}
-    # Read by reflection, since a field may be named like a method of Attrs.
+    # By reflection: some attrs have no Python class, and a field may be named like a method.
     field = tvm.get_global_func("node.NodeGetAttr")
-    return {str(name): field(attrs, name) for name in attrs.keys()}  # noqa: SIM118
+    if isinstance(attrs, tvm.ir.DictAttrs):
+        return dict(attrs.items())
+    names = (str(info.name) for info in tvm.get_global_func("ir.AttrsListFieldInfo")(attrs))
+    return {name: field(attrs, name) for name in names}
 
 
 def changed(node: Node, changes: Mapping[str, Any]) -> Node:
