@@ -1,8 +1,9 @@
 from pathlib import Path
 
 import numpy as np
-from browser.lab import Widget
 from playwright.sync_api import expect
+
+from browser.lab import Widget
 
 SAMPLES = Path(__file__).parents[1] / "inputs"
 

@@ -55,6 +55,21 @@ def test_layers_and_weights_have_their_pytorch_names():
     assert list(ex.inputs) == ["x"]
 
 
+class Containers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList([nn.Sequential(nn.ReLU())])
+        self.heads = nn.ModuleDict({"box": nn.Tanh()})
+
+    def forward(self, x):
+        return self.heads["box"](self.blocks[0](x)).exp()
+
+
+def test_layers_in_containers_have_their_whole_names():
+    layers = rx.explore(Containers(), example(2)).nodes.query("kind == 'op'").layer
+    assert list(layers) == ["blocks.0.0", "heads.box", "aten::exp"]
+
+
 def test_a_traced_module_opens_and_its_file_takes_trust(tmp_path):
     x = example(1, 2, 4, 4)
     traced = torch.jit.trace(small_cnn().eval(), x)

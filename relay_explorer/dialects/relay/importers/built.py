@@ -70,8 +70,8 @@ def read(source: Any, folder: Path) -> Imported:
 
 def _parts(source: Any) -> _Build:
     if isinstance(source, Path):
-        library, file = _loaded(source)
-        return replace(_parts(library), file=file)
+        library, path = _loaded(source)
+        return replace(_parts(library), file=path)
     if isinstance(source, tuple | list):
         text, library, params = source
         library, file = _loaded(library) if isinstance(library, Path) else (library, None)
@@ -170,7 +170,7 @@ def _plan(build: _Build, document: dict[str, Any], executed: Executed, graph: Gr
 def _kernel(name: str, backend: str, build: _Build, emitted: Emitted) -> Kernel:
     info = build.metadata.get(name)
     function = fused_function(info)
-    if function is not None and backend == HOST:
+    if info is not None and function is not None and backend == HOST:
         target, tir = next(iter(info.tir_primfuncs.items()))
         code = kernels.Code(kernels.packed(function), kernels.packed(tir.without_attr("target")))
         return Kernel(name, HOST, kernels.languages(target), code)

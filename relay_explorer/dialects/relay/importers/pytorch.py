@@ -29,7 +29,7 @@ def read(model: Any, examples: Mapping[str, Any]) -> Imported:
             if not place.startswith(torch.__path__[0]):
                 told = f"tracing fixed a Python value or branch to the example's, at {place}"
                 repairs.append(Repair(None, told))
-    _use_pytorch_names(frontend)
+    _use_pytorch_names(frontend, _Layers(model))
     types = [
         (name, (tuple(example.shape), str(example.dtype).removeprefix("torch.")))
         for name, example in examples.items()
@@ -43,19 +43,38 @@ def read(model: Any, examples: Mapping[str, Any]) -> Imported:
     return Imported(reader.read(module, params), tuple(repairs))
 
 
-def _layer(node: Any) -> str:
-    """An op of the top module has no layer, and goes by its own name."""
-    scope = node.scopeName().rpartition("/")[2]
-    if scope.startswith(_SCOPE_PREFIX):
-        return str(scope.removeprefix(_SCOPE_PREFIX))
-    # A module that was scripted, or loaded from a file, has this instead: ".layer1(Block).fc(…)".
-    path = re.findall(r"\.([^.(]+)\(", node.getModuleHierarchy())
-    return ".".join(part for part in path if part not in ("SELF", "UNKNOWN_INSTANCE")) or str(
-        node.kind()
-    )
+class _Layers:
+    """A node's scope lists the modules that were called, as "Net::/Block::layer1/Conv2d::conv".
+
+    A container that is only indexed, such as a ModuleDict, is not among them, and is looked up.
+    """
+
+    def __init__(self, model: Any) -> None:
+        modules = model.named_modules() if hasattr(model, "named_modules") else ()
+        self._names = dict.fromkeys(name for name, _ in modules)
+        self._known: dict[str, str] = {}
+
+    def of(self, node: Any) -> str:
+        """An op of the top module has no layer, and goes by its own name."""
+        scope = node.scopeName()
+        if scope not in self._known:
+            path = ""
+            for called in filter(None, (part.rpartition("::")[2] for part in scope.split("/"))):
+                path = self._child(path, called)
+            self._known[scope] = path
+        return self._known[scope] or str(node.kind())
+
+    def _child(self, parent: str, called: str) -> str:
+        if called.startswith(_SCOPE_PREFIX):
+            return called.removeprefix(_SCOPE_PREFIX)
+        prefix = f"{parent}." if parent else ""
+        if prefix + called in self._names:
+            return prefix + called
+        below = [n for n in self._names if n.startswith(prefix) and n.endswith(f".{called}")]
+        return below[0] if len(below) == 1 else prefix + called
 
 
-def _use_pytorch_names(frontend: Any) -> None:
+def _use_pytorch_names(frontend: Any, layers: _Layers) -> None:
     """TVM's own `preserve_pytorch_scopes` garbles the scopes of a trace. The child ends soon."""
     rename = getattr(frontend, "_rename_outputs", None)
     if rename is None:  # an older TVM, which sets no spans
@@ -64,7 +83,7 @@ def _use_pytorch_names(frontend: Any) -> None:
     def by_layer(node: Any, source_map: dict[Any, str], *others: Any) -> None:
         rename(node, source_map, *others)
         if node in source_map:
-            source_map[node] = _layer(node)
+            source_map[node] = layers.of(node)
 
     def by_state_dict(graph: Any, state: Mapping[str, Any], *_: Any) -> tuple[dict[str, Any], ...]:
         variables, tensors, packed, names = {}, {}, {}, {}

@@ -70,7 +70,7 @@ class Scopes:
         for end, names in candidates:
             known = [name for name in names if self._meanings.get(name)]
             if known:
-                spelled = tokens.pasted.spelled(start, end) if len(known) > 1 else None
+                spelled = tokens.pasted.spelled(start, end) if len(known) > 1 else ""
                 tokens.seek(end)
                 return self._meanings[spelled if spelled in known else known[0]][-1]
         if start == len(text):
