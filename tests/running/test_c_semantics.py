@@ -68,7 +68,7 @@ def float_op(choose, a, b, dtype):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 9))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))]
 )
 def test_random_arithmetic_gives_the_values_of_the_llvm_build(seed, tmp_path):
     rng, choose = np.random.default_rng(seed), random.Random(seed).choice

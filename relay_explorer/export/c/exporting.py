@@ -22,6 +22,14 @@ from relay_explorer.session import Session
 
 FILES = ("model.h", "model.c", "kernels.h", "kernels.c", "weights.c", "main.c", "Makefile")
 _C_BACKEND = "ccompiler"
+_NEEDS_VM = {
+    "if": "is control flow (if)",
+    "match": "is control flow (match)",
+    "ref": "uses a mutable reference",
+    "constructor": "makes an algebraic value",
+    "call": "calls a function that the build does not inline",
+    "getitem": "reads a nested tuple",
+}
 _HOSTED = (
     f"The partitions of {_C_BACKEND} are ordinary kernels here, since its own code needs TVM's "
     "runtime and the heap."
@@ -86,11 +94,16 @@ def _portable_build(session: Session, graph: Graph) -> Build:
     for node in graph.inputs:
         _refuse_type(node)
     hosted = _hosted(session, graph)
-    build = session.builder.build(
-        hosted, session.dialect.portable_options(session.options), to_read=True
-    )
+    options = session.dialect.portable_options(session.options)
+    try:
+        build = session.builder.build(hosted, options, to_read=True)
+    except BuildError as failure:
+        if failure.ending is None and not hosted.errors:
+            _refuse_vm(hosted, ("if", "match"))  # which TVM cannot build at every opt level
+        raise
     if not build.plan.buffers:
-        raise _why_no_list(hosted)
+        _refuse_vm(hosted, tuple(_NEEDS_VM))
+        raise BuildError("This model runs on the VM, and cannot be exported as C.")
     for buffer in (b for b in build.plan.buffers if b.type.dtype not in C_TYPES):
         raise BuildError(f"{buffer.name} is {buffer.type}, and C has no type for that.")
     return build
@@ -121,28 +134,18 @@ def _refuse_type(node: Node) -> None:
         )
 
 
-def _why_no_list(graph: Graph) -> BuildError:
-    """For a build that decides as it runs what to call, or how much to allocate."""
+def _refuse_vm(graph: Graph, kinds: tuple[str, ...]) -> None:
+    """Names what makes a build decide as it runs what to call, or how much to allocate."""
     used = graph.upstream([MAIN])
     nodes = [node for node in graph.order if node.id in used and node.kind != "function"]
     for node in nodes:
         _refuse_type(node)
-    reasons = {
-        "if": "is control flow (if)",
-        "match": "is control flow (match)",
-        "ref": "uses a mutable reference",
-        "constructor": "makes an algebraic value",
-        "call": "calls a function that the build does not inline",
-        "getitem": "reads a nested tuple",
-    }
-    for kind, reason in reasons.items():
-        for node in (node for node in nodes if node.kind == kind):
-            return BuildError(
-                f"{node.id} {reason}, so the model needs the VM and cannot be exported as C. "
-                "Export a part without it, by ex.cut or ex.extract.",
-                node=node.id,
-            )
-    return BuildError("This model runs on the VM, and cannot be exported as C.")
+    for node in (node for kind in kinds for node in nodes if node.kind == kind):
+        raise BuildError(
+            f"{node.id} {_NEEDS_VM[node.kind]}, so the model needs the VM and cannot be exported "
+            "as C. Export a part without it, by ex.cut or ex.extract.",
+            node=node.id,
+        )
 
 
 def _kernels_header(kernels: CKernels, arrays: dict[str, tuple[np.ndarray, str]]) -> str:
