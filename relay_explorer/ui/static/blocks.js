@@ -30,7 +30,7 @@ function buttonBlock({ label, on, tone, hint, ask, solid }, { act }) {
   return h("span", {}, button);
 }
 
-function fieldBlock({ label, value, on, submit, hint, short, bare }, { act }) {
+function fieldBlock({ label, value, on, submit, hint, short, bare, wide }, { act }) {
   const send = () => {
     delete input.dataset.typing;
     act(on, input.value);
@@ -44,7 +44,8 @@ function fieldBlock({ label, value, on, submit, hint, short, bare }, { act }) {
     onblur: () => (bare ? (input.value = value) : !submit && input.dataset.typing && input.isConnected && send()),
   });
   const button = submit && h("button", { "data-key": submit, disabled: !on, onclick: send }, submit);
-  return h("span", { class: bare ? "rx-field rx-bare" : "rx-field" }, !bare && !submit && label, input, button);
+  const look = bare ? "rx-field rx-bare" : wide ? "rx-field rx-form-row" : "rx-field";
+  return h("span", { class: look }, !bare && !submit && label, input, button);
 }
 
 function sliderBlock(block, { act }) {
