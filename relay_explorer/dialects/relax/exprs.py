@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relax
 
@@ -35,6 +36,11 @@ def key(obj: Any) -> int:
 
 def is_constant(expr: Any) -> bool:
     return isinstance(expr, tvm.ir.GenericConst) and is_tensor(expr.value)
+
+
+def hollow_constant(ty: Any, number: int = 0) -> Any:
+    """A constant of this type that holds only a number, for whoever puts its value back."""
+    return tvm.ir.GenericConst(tvm.runtime.tensor(np.array([number], "int64")), ty)
 
 
 def relax_functions(module: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _OWN = "kernel"
 _PREAMBLE = re.compile(r"\A(#.*\n|\n)*|\n+# Metadata omitted.*\Z")
 _C_CAVEAT = (
     "// C for reading: this build's target is {target}, which emits no C.\n"
-    "// It is the same kernel through TVM's C backend, without vector instructions.\n"
+    "// It is the same kernel through TVM's C backend, without vectors or argument checks.\n"
 )
 
 
@@ -165,7 +165,7 @@ def _together(tirs: dict[str, bytes]) -> Any:
 def _generated(codes: dict[str, Code], lang: str, chosen: Options) -> str:
     target = options.target(chosen)
     if lang == "c" and target.kind.name != "c":
-        return _C_CAVEAT.format(target=target.kind.name) + c_source(codes, chosen)
+        return _C_CAVEAT.format(target=target.kind.name) + _readable_c(codes, chosen)
     module = _together({name: code.tir for name, code in codes.items()})
     if lang == "tir":
         names = [*codes, *(v.name_hint for v in module.functions if v.name_hint not in codes)]
@@ -179,7 +179,9 @@ def _generated(codes: dict[str, Code], lang: str, chosen: Options) -> str:
     return str(library.inspect_source({"llvm": "ll", "asm": "asm", "c": ""}[lang]))
 
 
-def c_source(codes: dict[str, Code], chosen: Options, **config: Any) -> str:
+def _readable_c(codes: dict[str, Code], chosen: Options) -> str:
     module = _together({name: code.unscheduled or code.tir for name, code in codes.items()})
-    with options.pass_context(chosen, **{"tirx.disable_vectorize": True, **config}):
+    with options.pass_context(
+        chosen, **{"tirx.disable_vectorize": True, "tirx.disable_assert": True}
+    ):
         return str(tvm.tirx.build(module, tvm.target.Target("c", host="c")).inspect_source())

@@ -26,7 +26,7 @@ def module(graph: Graph) -> Any:
 
 
 def infer(graph: Graph) -> dict[str, Type]:
-    written = Written(graph, strict=True)
+    written = Written(graph, strict=True, hollow=True)
     check_well_formed(written.module)
     types: dict[str, Type | None] = {}
     for node in written.blocks.order:
@@ -43,7 +43,7 @@ def check_well_formed(checked: Any) -> None:
 
 
 def names(graph: Graph) -> Names:
-    return _names(Written(graph))
+    return _names(Written(graph, hollow=True))
 
 
 def _names(written: Written) -> Names:
@@ -64,7 +64,7 @@ def _names(written: Written) -> Names:
 
 
 def listing(graph: Graph) -> Listing:
-    written = Written(graph)
+    written = Written(graph, hollow=True)
     text, printed = str(written.module), _names(written).printed
     defined: dict[tuple[str, str], list[int]] = {}
     function = ""

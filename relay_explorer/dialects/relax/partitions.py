@@ -1,2 +1,34 @@
+"""External codegens and remote devices, for Relax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from importlib import resources
+from typing import Any
+
+import tvm
+
+from relay_explorer.dialects import remote, snapshots
+from relay_explorer.dialects.relax import externals, listing
+from relay_explorer.graph.nodes import Graph
+
+
 class RelaxPartitions:
-    pass
+    def has_codegen(self, backend: str) -> bool:
+        return externals.codegen(backend) is not None
+
+    def remote_device(self, given: Any, timeout: float | None = None) -> remote.Remote:
+        return remote.described(given, timeout)
+
+    def reproducer(self, graph: Graph) -> dict[str, bytes]:
+        module = listing.module(graph)
+        return {
+            "module.json": tvm.ir.save_json(module).encode(),
+            "module.txt": str(module).encode(),
+            "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_bytes(),
+        }
+
+    def registered_code(self, backends: Sequence[str]) -> bytes:
+        found = {f"relax.ext.{backend}": externals.codegen(backend) for backend in backends}
+        return snapshots.pickled({name: partial(f, [], {}, {}) for name, f in found.items() if f})

@@ -173,7 +173,7 @@ class _Reader:
             meta = self.printed.constants.get(key(expr))
             own = self._claim(label if meta is None else naming.meta_name(meta))
             value = Tensor(arrays.view(expr.value), native=expr.value)
-            node = Node(own, "constant", type=value.type, value=value)
+            node = Node(own, "constant", type=from_relax(expr.ty) or value.type, value=value)
             self.constants[key(expr)] = own
             return self._add(node._replace(attrs={} if meta is None else {"meta": meta}), at, expr)
         if isinstance(expr, tvm.ir.Var) and not tvm.ir.is_prim_var(expr):

@@ -1,2 +1,59 @@
+"""Opening and saving, for Relax."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relay_explorer.dialects.protocol.sources import Imported
+from relay_explorer.dialects.relax import arrays, builds, importers, options, script
+from relay_explorer.dialects.relax.externals import Codegens
+from relay_explorer.dialects.relax.writer import Written
+from relay_explorer.errors import LoadError
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options, Plan
+
+
 class RelaxSources:
-    pass
+    from_text = staticmethod(script.read)
+    from_torch = staticmethod(importers.from_torch)
+    from_onnx = staticmethod(importers.from_onnx)
+    from_tflite = staticmethod(importers.from_tflite)
+
+    def to_json(self, graph: Graph) -> str:
+        return str(tvm.ir.save_json(Written(graph, hollow=True).module))
+
+    def from_json(self, text: str) -> Any:
+        return tvm.ir.load_json(text)
+
+    def is_built(self, source: object) -> bool:
+        return isinstance(source, tvm.runtime.Executable | relax.VirtualMachine)
+
+    def from_built(self, source: Any, folder: Path) -> Imported:
+        raise LoadError(
+            "A Relax build holds only bytecode and machine code, and no graph to show. "
+            "Open the module that it was built from."
+        )
+
+    def export_library(self, graph: Graph, chosen: Options, plan: Plan, path: Path) -> None:
+        """From a plain build with the params bound, so that main takes the inputs alone."""
+        written, target = Written(graph), options.target(chosen)
+        values = {n.id: n.value for n in graph.constants if n.kind == "param" and n.value}
+        bound = {written.exprs[i]: relax.const(arrays.tensor_of(v)) for i, v in values.items()}
+        module, codegens = written.module, Codegens(graph.partitions)
+        main = module[graph.main.name].without_attr("params")
+        module[graph.main.name] = (
+            main.without_attr("num_input").bind_params(bound) if bound else main
+        )
+        with options.pass_context(chosen):
+            module = builds.lowered(module, target)
+            if codegens.problem is not None:
+                raise codegens.problem
+            executable = relax.build(module, target, relax_pipeline=None)
+        device = chosen.remote
+        is_cross = device is not None and device.cc is not None and path.suffix != ".tar"
+        compiler = {"cc": device.cc, "options": list(device.options)} if is_cross else {}
+        executable.export_library(str(path), **compiler)

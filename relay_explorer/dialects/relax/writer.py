@@ -7,9 +7,10 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from relay_explorer.dialects.protocol.sources import is_stored_apart
 from relay_explorer.dialects.relax import arrays, attrs, calls
 from relay_explorer.dialects.relax.blocks import Blocks, Region, is_bound
-from relay_explorer.dialects.relax.exprs import Origin, key
+from relay_explorer.dialects.relax.exprs import Origin, hollow_constant, key
 from relay_explorer.dialects.relax.naming import identifier
 from relay_explorer.dialects.relax.types import Sizes, from_relax
 from relay_explorer.errors import ExplorerError
@@ -21,11 +22,12 @@ class Written:
     """`exprs` has by id what the node's readers read, and `bindings` what defines a variable.
 
     `fed` are the ids of main's parameters in the module's order. With `strict`, an ill-typed node
-    raises an ExplorerError; without, it keeps the type that it had.
+    raises an ExplorerError; without, it keeps the type that it had. A `hollow` module has the
+    types of its weights but not their values, which is enough to print, check or store it.
     """
 
-    def __init__(self, graph: Graph, *, strict: bool = False) -> None:
-        self.graph, self.strict = graph, strict
+    def __init__(self, graph: Graph, *, strict: bool = False, hollow: bool = False) -> None:
+        self.graph, self.strict, self.hollow = graph, strict, hollow
         self.blocks = Blocks(graph)
         self.exprs: dict[str, Any] = {}
         self.bindings: dict[str, Any] = {}
@@ -77,6 +79,8 @@ class Written:
     def _constant(self, node: Node) -> Any:
         assert node.value is not None
         origin: Origin | None = node.native
+        if self.hollow and node.value.shape and is_stored_apart(node):
+            return hollow_constant(relax.TensorType(node.value.shape, node.value.dtype.name))
         if origin is not None and origin.expr.value.same_as(node.value.native):
             return origin.expr
         return relax.const(arrays.tensor_of(node.value))
@@ -198,7 +202,8 @@ class Written:
         last = [n for n in nodes if n.native is not None and key(n.native.var) in weights]
         if "params" in own:
             last = [node for node in last if node.value is not None]
-            own["params"] = [arrays.tensor_of(node.value) for node in last if node.value]
+            values = [] if self.hollow else [node.value for node in last]
+            own["params"] = [arrays.tensor_of(value) for value in values if value]
         own["num_input"] = len(ids) - len(last)
         moved = dict.fromkeys(node.id for node in last)
         return [i for i in ids if i not in moved] + list(moved)

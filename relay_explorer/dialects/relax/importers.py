@@ -1,0 +1,114 @@
+"""TVM's importers, made to keep the names that the model gives its inputs and layers."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.protocol.sources import Imported
+from relay_explorer.dialects.relax import reader
+from relay_explorer.dialects.relax.exprs import leaves
+from relay_explorer.dialects.unsupported import unsupported
+from relay_explorer.errors import LoadError
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.types import TensorType
+
+
+def from_torch(model: Any, examples: Mapping[str, Any]) -> Imported:
+    from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+
+    class Importer(ExportedProgramImporter):
+        def create_input_vars(self, exported: Any) -> tuple[Any, ...]:
+            weights, inputs, *rest = super().create_input_vars(exported)
+            for (own, var), name in zip(list(inputs.items()), examples, strict=True):
+                inputs[own] = relax.Var(name, var.ty)
+            return weights, inputs, *rest
+
+    warnings.simplefilter("ignore")
+    program, importer = _exported(model, tuple(examples.values())), Importer()
+    calls = [node for node in program.graph.nodes if node.op == "call_function"]
+    if absent := {node.target.__name__ for node in calls} - importer.convert_map.keys():
+        raise unsupported("PyTorch", absent)
+    module = importer.from_exported_program(program, False, True, False, None)
+    made = ((importer.env.get(node), _torch_layer(node)) for node in calls)
+    return Imported(_with_layers(reader.read(module, {}), made))
+
+
+def _exported(model: Any, examples: tuple[Any, ...]) -> Any:
+    import torch
+
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise LoadError(
+            "Relax imports through torch.export, which does not take TorchScript. "
+            "Pass the nn.Module that was traced."
+        )
+    try:
+        return torch.export.export(model, examples).run_decompositions()
+    except Exception as problem:
+        reason = str(problem).strip().partition("\n")[0] or tvm_reason(problem)
+        raise LoadError(
+            f"torch.export cannot trace the model: {reason:.300}", str(problem)
+        ) from None
+
+
+def _torch_layer(node: Any) -> str:
+    """An op of the top module has no layer, and goes by its own name."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return str(paths[-1] if paths and paths[-1] else node.name)
+
+
+def from_onnx(model: Any, inputs: Mapping[str, TensorType]) -> Imported:
+    from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+
+    warnings.simplefilter("ignore")
+    shapes = {name: list(type_.shape) for name, type_ in inputs.items()}
+    dtypes = {name: type_.dtype for name, type_ in inputs.items()}
+    importer = ONNXGraphImporter(shapes, dtypes, keep_params_in_input=False, sanitize=False)
+    opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 1)
+    try:
+        module = importer.from_onnx(model.graph, opset)
+    except tvm.error.OpNotImplemented as problem:
+        _, found, ops = str(problem).partition("frontend ONNX: ")
+        if found:
+            raise unsupported("ONNX", ops.split(", ")) from None
+        raise
+    made = (
+        ([importer._nodes.get(output) for output in node.output], node.name or node.output[0])
+        for node in model.graph.node
+    )
+    return Imported(_with_layers(reader.read(module, {}), made))
+
+
+def from_tflite(data: bytes) -> Imported:
+    import tflite
+    from tvm.relax.frontend.tflite import from_tflite as convert
+
+    try:
+        return Imported(reader.read(convert(tflite.Model.GetRootAsModel(data, 0)), {}))
+    except tvm.error.OpNotImplemented as problem:
+        if ops := re.findall(r"'([A-Z][A-Z0-9_]+)'", str(problem)):
+            raise unsupported("TFLite", ops) from None
+        raise
+
+
+def _with_layers(graph: Graph, made: Iterable[tuple[Any, str]]) -> Graph:
+    """`made` has what each of the model's nodes became. The bindings before that are its too."""
+    ends: dict[str, str] = {}
+    for value, layer in made:
+        parts = value if isinstance(value, list | tuple) else [value]
+        for leaf in (leaf for part in parts for leaf in leaves(part)):
+            if isinstance(leaf, relax.Var):
+                ends.setdefault(str(leaf.name), layer)
+    bound = [n for n in graph.order if n.scope and n.inputs and n.native is not None]
+    nodes, layer = dict(graph.nodes), ""
+    for node in sorted(bound, key=lambda node: -node.native.position):
+        layer = ends.get(node.name, layer)
+        nodes[node.id] = node._replace(layer=layer)
+    return replace(graph, nodes=nodes)

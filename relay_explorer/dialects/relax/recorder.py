@@ -1,0 +1,122 @@
+"""Runs the build's passes, timing each and keeping the module after those that change it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.protocol.passes import Parcel, PassRun, Recording
+from relay_explorer.dialects.relax import arrays, builds, options, parcels
+from relay_explorer.dialects.relax.exprs import key
+from relay_explorer.dialects.relax.externals import Codegens
+from relay_explorer.dialects.relax.tracer import Tracer
+from relay_explorer.errors import BuildError
+from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options
+from relay_explorer.graph.recipes import Recipe
+
+_SEQUENCES = ("sequential", "_pipeline")
+
+
+def record(
+    graph: Graph, chosen: Options, exact: bool, progress: Callable[[str], None]
+) -> Recording:
+    """Always exact: Relax's passes are quick without the build's shortcuts."""
+    recorder = _Recorder(graph, progress)
+    codegens, problem = Codegens(graph.partitions), None
+    try:
+        with options.pass_context(chosen, recorder.instruments()):
+            builds.lowered(recorder.tracer.written.module, options.target(chosen))
+    except Exception as failure:
+        inside = [name for name, _ in recorder.running if name not in _SEQUENCES]
+        where = f"The pass {inside[0]}" if inside else "The build"
+        problem = BuildError(f"{where} failed: {tvm_reason(failure)}", str(failure))
+    note = "" if codegens.problem is None else "without its codegen"
+    runs = [
+        PassRun(run.name, run.seconds, run.parcel, run.optional, note * (run.name == "RunCodegen"))
+        for run in recorder.runs
+    ]
+    return Recording(recorder.start, runs, problem)
+
+
+class _Recorder:
+    """Its clock stands still inside the instruments, so that a time is the pass's own."""
+
+    def __init__(self, graph: Graph, progress: Callable[[str], None]) -> None:
+        self.tracer, self._progress = Tracer(graph), progress
+        self.runs: list[PassRun] = []
+        self.running: list[tuple[str, float]] = []
+        self._paused_at = self._paused_for = 0.0
+        written = self.tracer.written
+        self._recipes = {
+            key(written.exprs[node.id].value): Recipe(source=node.id)
+            for node in graph.constants
+            if node.kind == "constant"
+        }
+        self._params = {
+            position: Recipe(source=node_id)
+            for position, node_id in enumerate(written.fed)
+            if graph.nodes[node_id].kind == "param"
+        }
+        self._kept: list[Any] = []
+        self.start = self._snapshot(written.module)
+
+    def instruments(self) -> list[Any]:
+        return [
+            _instrument(self._pause, self._pause),
+            self.tracer.instrument(),
+            _instrument(self._enter, self._leave),
+        ]
+
+    def _pause(self, *_: Any) -> None:
+        self._paused_at = time.perf_counter()
+
+    def _is_listed(self, name: str) -> bool:
+        return name not in _SEQUENCES and all(outer in _SEQUENCES for outer, _ in self.running)
+
+    def _enter(self, module: Any, name: str) -> None:
+        if self._is_listed(name):
+            self._progress(f"watching {name}")
+        self.running.append((name, self._paused_at - self._paused_for))
+        self._paused_for += time.perf_counter() - self._paused_at
+
+    def _leave(self, module: Any, _: str) -> None:
+        name, started = self.running.pop()
+        if self._is_listed(name):
+            seconds = self._paused_at - self._paused_for - started
+            parcel = None if self._is_unchanged(module) else self._snapshot(module)
+            self.runs.append(PassRun(name, seconds, parcel, optional=bool(self.running)))
+        self._paused_for += time.perf_counter() - self._paused_at
+
+    def _is_unchanged(self, module: Any) -> bool:
+        """Compared without weights, since a pass that makes one makes a new tensor."""
+        (old, old_tensors), (new, tensors) = self._kept[-1], parcels.hollowed(module)
+        same = list(map(key, old_tensors)) == list(map(key, tensors))
+        return same and bool(tvm_ffi.structural_equal(old, new))
+
+    def _snapshot(self, module: Any) -> Parcel:
+        self._kept.append(parcels.hollowed(module))
+        origins = {var: trace.nodes for var, trace in self.tracer.traces.items()}
+        return parcels.pack(module, self._recipe, origins, self._params)
+
+    def _recipe(self, tensor: Any) -> Recipe:
+        if key(tensor) not in self._recipes:
+            self._recipes[key(tensor)] = Recipe(literal=arrays.to_numpy(tensor))
+        return self._recipes[key(tensor)]
+
+
+def _instrument(before: Callable[[Any, str], None], after: Callable[[Any, str], None]) -> Any:
+    @tvm.ir.instrument.pass_instrument
+    class Instrument:
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            before(module, str(info.name))
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            after(module, str(info.name))
+
+    return Instrument()

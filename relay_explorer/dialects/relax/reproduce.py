@@ -1,0 +1,178 @@
+"""Builds and runs the module beside this file, and tells whether its fault is still there.
+
+    python reproduce.py                  with the codegen as it was, if codegen.pickle is here
+    python reproduce.py my_codegen.py    with the codegen that these files or modules register
+    python reproduce.py --local          on this machine, though the fault was found on a device
+
+It exits with 1 while the fault is there, 0 once it is gone, and 2 if it cannot tell.
+fault.json says what failed, and module.txt shows the ops. To debug, call `attempt` directly.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import pickle
+import platform
+import runpy
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import tvm
+from tvm import relax, rpc
+
+HERE = Path(__file__).resolve().parent
+GONE, PRESENT, UNKNOWN = 0, 1, 2
+
+
+def give_up(reason: str) -> NoReturn:
+    print(f"Cannot tell: {reason}", flush=True)
+    os._exit(UNKNOWN)
+
+
+def register(backends: list[str], sources: list[str]) -> None:
+    sys.path.append(os.getcwd())
+    for source in sources:
+        if source.endswith(".py"):
+            sys.path.insert(0, str(Path(source).resolve().parent))
+            runpy.run_path(source)
+        else:
+            importlib.import_module(source)
+    if not sources and (copy := HERE / "codegen.pickle").exists():
+        for name, function in pickle.loads(copy.read_bytes()).items():
+            if not tvm.get_global_func(name, allow_missing=True):
+                tvm.register_global_func(name, function)
+    for backend in backends:
+        if not tvm.get_global_func(name := f"relax.ext.{backend}", allow_missing=True):
+            raise LookupError(f"nothing has registered {name}")
+
+
+def arrays(name: str) -> list[np.ndarray]:
+    with np.load(HERE / f"{name}.npz") as archive:
+        return [archive[f"arr_{index}"] for index in range(len(archive.files))]
+
+
+def flattened(result: Any) -> list[np.ndarray]:
+    if isinstance(result, tuple):
+        return [array for field in result for array in flattened(field)]
+    array = result.numpy()
+    return [array.astype(np.float32) if array.dtype.name == "bfloat16" else array]
+
+
+def connect(remote: dict[str, Any] | None, timeout: int) -> Any:
+    if remote is None:
+        return rpc.LocalSession()
+    if remote["opener"] is not None:
+        give_up("the device's address is not known. Put it in fault.json, or pass --local.")
+    where = remote["host"], remote["port"]
+    watchdog = threading.Timer(remote["patience"], give_up, [f"{where} does not answer."])
+    watchdog.start()
+    try:
+        if remote["tracker"]:
+            return rpc.connect_tracker(*where).request(remote["key"], session_timeout=timeout)
+        return rpc.connect(*where, remote["key"], session_timeout=timeout)
+    except Exception as problem:
+        give_up(f"{where} cannot be reached: {str(problem).splitlines()[-1]}")
+    finally:
+        watchdog.cancel()
+
+
+def attempt(fault: dict[str, Any], folder: str) -> list[np.ndarray]:
+    """The module's outputs. The build and the run each have the time limit."""
+    module = tvm.ir.load_json((HERE / "module.json").read_text())
+    target = tvm.target.Target(fault["target"], fault["target_host"])
+    remote, timeout = fault["remote"], int(np.ceil(fault["timeout"] or 0))
+    options = {name: fault[name] for name in ("opt_level", "config", "disabled_pass")}
+    print("Building", flush=True)
+    signal.alarm(timeout)
+    with tvm.transform.PassContext(**options), target:
+        offloaded = relax.transform.LambdaLift()(relax.transform.RunCodegen()(module))
+        built = relax.build(offloaded, target, relax_pipeline=relax.get_default_pipeline(target))
+    linker = {key: remote[key] for key in ("cc", "options") if remote and remote[key]}
+    triple = (target.host or target).attrs.get("mtriple", platform.machine())
+    on_device = remote and not remote["cc"] and not triple.startswith(platform.machine())
+    path = os.path.join(folder, "fault.tar" if on_device else "fault.so")
+    built.export_library(path, **({} if on_device else linker))
+    signal.alarm(0)
+
+    session = connect(remote, timeout)
+    print("Running", flush=True)
+    signal.alarm(timeout)
+    session.upload(path)
+    library = session.load_module(os.path.basename(path))
+    device = session.device(target.get_target_device_type())
+    dtypes = [str(param.ty.dtype) for param in module["main"].params]
+    pairs = zip(arrays("inputs"), dtypes, strict=True)
+    machine = relax.VirtualMachine(library, device)
+    machine.set_input("main", *(tvm.runtime.tensor(a.astype(dtype), device) for a, dtype in pairs))
+    machine.invoke_stateful("main")
+    return flattened(machine.get_outputs("main"))
+
+
+def is_wrong(fault: dict[str, Any], outputs: list[np.ndarray]) -> bool:
+    if fault["kind"] != "mismatch":
+        return False
+    if fault["custom_check"]:  # which could not be saved, so the outputs that it refused stand in
+        pairs = zip(outputs, arrays("actual"), strict=True)
+        same = all(np.array_equal(now, then, equal_nan=True) for now, then in pairs)
+        print("The outputs are", "still" if same else "no longer", "those that the check refused.")
+        return same
+    wrong = False
+    for index, (found, wanted) in enumerate(zip(outputs, arrays("expected"), strict=True)):
+        if found.shape != wanted.shape:
+            print(f"Output {index} has the shape {found.shape}, not {wanted.shape}.")
+            return True
+        found, wanted = np.atleast_1d(found.astype(np.float64), wanted.astype(np.float64))
+        rtol, atol = fault["tolerances"][index]
+        far = np.argwhere(~np.isclose(found, wanted, rtol, atol, equal_nan=True))
+        if len(far):
+            at, wrong = tuple(map(int, far[0])), True
+            print(f"Output {index}: {len(far)} of {found.size} values are wrong.", end=" ")
+            print(f"At {list(at)} it is {found[at]:g}, and should be {wanted[at]:g}.")
+    return wrong
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Tells whether the saved fault is still there.")
+    parser.add_argument("codegen", nargs="*", help="a file or module that registers the codegen")
+    parser.add_argument("--local", action="store_true", help="run here, and not on the device")
+    arguments = parser.parse_args()
+    fault = json.loads((HERE / "fault.json").read_text())
+    if arguments.local and fault["remote"]:
+        fault.update(remote=None, target="llvm", target_host=None)
+    print(f"As it was found: {fault['summary']}\n", flush=True)
+    try:
+        register(fault["backends"], arguments.codegen)
+    except Exception as problem:
+        give_up(f"{problem}. Name the codegen's file: python reproduce.py my_codegen.py")
+    with tempfile.TemporaryDirectory() as folder:
+        if (child := os.fork()) == 0:  # so that a crash or a hang can be reported
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            code = PRESENT
+            try:
+                code = PRESENT if is_wrong(fault, attempt(fault, folder)) else GONE
+            except Exception:
+                traceback.print_exc()
+            finally:
+                sys.stdout.flush()
+                os._exit(code)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if code == -signal.SIGALRM:
+        print(f"It was stopped after {fault['timeout']:g} s.")
+    elif code < 0:
+        print(f"It crashed with {signal.Signals(-code).name}.")
+    if code != UNKNOWN:
+        print("The fault is gone." if code == GONE else "The fault is still there.")
+    return code if code in (GONE, UNKNOWN) else PRESENT
+
+
+if __name__ == "__main__":
+    sys.exit(main())
