@@ -1,23 +1,14 @@
 """All browser tests share one JupyterLab, one page and one kernel."""
 
-import os
-
 import pytest
-from playwright.sync_api import sync_playwright
 
-from browser.lab import Lab, find_chromium, serve
+from browser.lab import Lab, chromium, serve
 
 
 @pytest.fixture(scope="package")
 def browser():
-    with sync_playwright() as playwright:
-        path = find_chromium(playwright)
-        if path is None:
-            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-            give_up("No Chromium: run `apt-get install chromium` or `playwright install chromium`.")
-        launched = playwright.chromium.launch(executable_path=path)
+    with chromium() as launched:
         yield launched
-        launched.close()
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from playwright.sync_api import expect
+import pytest
+from playwright.sync_api import expect, sync_playwright
 
 TESTS = Path(__file__).parents[1]
 PATIENCE = 90_000
@@ -38,6 +39,18 @@ def find_chromium(playwright):
     names = ("chromium", "chromium-browser", "google-chrome", "chrome")
     found = [*map(shutil.which, names), playwright.chromium.executable_path]
     return next((path for path in found if path and os.path.exists(path)), None)
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        path = find_chromium(playwright)
+        if path is None:
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up("No Chromium: run `apt-get install chromium` or `playwright install chromium`.")
+        launched = playwright.chromium.launch(executable_path=path)
+        yield launched
+        launched.close()
 
 
 @contextlib.contextmanager
@@ -85,9 +98,9 @@ def serve(folder):
 
 
 class Lab:
-    """One notebook, with `rx`, `np`, `models` and `relay` imported. `errors` are the page's."""
+    """One notebook, with `rx`, `np` and `imports` imported. `errors` are the page's."""
 
-    def __init__(self, browser, address, **options):
+    def __init__(self, browser, address, imports="import models; from tvm import relay", **options):
         expect.set_options(timeout=PATIENCE)
         self.page = browser.new_page(viewport={"width": 1280, "height": 860}, **options)
         self.page.set_default_timeout(PATIENCE)
@@ -100,7 +113,7 @@ class Lab:
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
         self.errors = []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack or str(error)))
-        self.python("import json, models, numpy as np, relay_explorer as rx; from tvm import relay")
+        self.python(f"import json, numpy as np, relay_explorer as rx; {imports}")
 
     def python(self, code="", value="None"):
         """Runs `code` outside any cell, and returns the expression `value` by way of JSON."""
