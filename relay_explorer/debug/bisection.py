@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -115,6 +116,8 @@ class Bisection:
             self.minimal = False
             self.notes.append("The partition has control flow, so it was not taken apart.")
             return
+        # An op that is off by one must be blamed alone, not with the op that magnifies its error.
+        self.bench.judge = replace(self.bench.judge, wary=self.best.kind == "mismatch")
         _Units(self, reference.flat(self.bench, self.best.piece, graph)).narrow()
         self._open_composites()
 
@@ -156,10 +159,13 @@ class Bisection:
                 )
             return
         self.best, self.minimal = whole, False
-        self.notes.append("Each partition is right by itself: this fails only inside the model.")
 
         def search() -> None:
-            fewest(calls, lambda chosen: self.same(attempt(chosen)))
+            if self.same(attempt([])):
+                self.notes.append("No partition is at fault: it fails with nothing offloaded too.")
+            else:
+                self.notes.append("Each partition is right alone: this fails only in the model.")
+                fewest(calls, lambda chosen: self.same(attempt(chosen)))
 
         self._narrow(search)
 
@@ -171,16 +177,24 @@ class _Units:
         self._bisection, self._piece = bisection, piece
         self._graph: Graph = piece.graph
         self.ids = [unit.id for call in piece.calls for unit in pieces.units(piece.graph, call)]
-        self._values = reference.made_up_inside(piece) if piece.expected is None else None
+
+    @cached_property
+    def _values(self) -> tuple[Values, bool]:
+        """And whether they are the host's. Only wrong numbers cannot be found without those."""
+        if self._piece.expected is not None:
+            try:
+                return reference.inside(self._bisection.bench, self._piece), True
+            except ExplorerError as failure:
+                if failure.ending == "cancelled" or self._bisection.best.kind == "mismatch":
+                    raise
+        return reference.made_up_inside(self._piece), False
 
     def narrow(self) -> list[str]:
         return fewest(self.ids, self._fails)
 
     def attempt(self, chosen: Sequence[str]) -> Trial:
         bench, piece = self._bisection.bench, self._piece
-        self._values = self._values or reference.inside(bench, piece)
-        known = piece.expected is not None
-        cut = pieces.of_units(self._graph, piece.calls, set(chosen), self._values, known)
+        cut = pieces.of_units(self._graph, piece.calls, set(chosen), *self._values)
         about = f"finding the op: trying {len(chosen)} of {len(self.ids)}"
         return bench.attempt(cut, self._graph, about)
 

@@ -13,6 +13,7 @@ from relay_explorer.debug import pieces, reference
 from relay_explorer.debug.bench import Bench, Kind, Trial
 from relay_explorer.debug.pieces import Values
 from relay_explorer.debug.tolerance import Difference
+from relay_explorer.errors import ExplorerError
 from relay_explorer.graph import partitions, tables
 from relay_explorer.graph.nodes import Node
 from relay_explorer.graph.placement import computing_op
@@ -23,16 +24,25 @@ _COLUMNS = "name backend ok kind max_abs_error wrong_share nonfinite first_nonfi
 
 @dataclass
 class _Result:
-    """Of one partition, over all of its outputs and calls. `stray` is where a NaN or Inf arose."""
+    """Of one partition, over all of its outputs and calls.
+
+    `by_op` has the differences of its outputs or, where they could be seen, of all its ops.
+    """
 
     kind: Kind = "ok"
     message: str = ""
     differences: list[Difference] = field(default_factory=list)
-    stray: tuple[str, str] | None = None
+    by_op: dict[str, Difference] = field(default_factory=dict)
+    seen_inside: bool = False
 
     def fail(self, kind: Kind, message: str) -> None:
         if self.kind == "ok":
             self.kind, self.message = kind, message
+
+    @property
+    def stray(self) -> str:
+        """The op that its first NaN or Inf comes from."""
+        return next((op for op, difference in self.by_op.items() if difference.nonfinite), "")
 
     @property
     def error(self) -> float:
@@ -70,35 +80,50 @@ def compare(bench: Bench, inputs: Mapping[str, np.ndarray]) -> tuple[pd.DataFram
 def _note(
     bench: Bench, trial: Trial, calls: Sequence[Node], values: Values, results: dict[str, _Result]
 ) -> None:
+    sound = {partition for partition, result in results.items() if result.kind == "ok"}
     for output, difference in zip(trial.piece.outputs, trial.differences, strict=True):
         result = results[output.partition]
         result.differences.append(difference)
+        if output.partition in sound:
+            result.by_op[_op_of(bench, output.node)] = difference
         if not difference.ok:
             result.fail("mismatch", f"{difference}.")
-        if difference.nonfinite and result.stray is None:
-            is_first = not any(other.stray for other in results.values())
-            call = next(call for call in calls if call.callee == output.partition)
-            origin = _first_stray(bench, call, values) if is_first else None
-            result.stray = origin or (output.node, difference.first_nonfinite)
+    graph = bench.graph
+    wrong = [call for call in calls if call.callee in sound and results[call.callee].kind != "ok"]
+    wrong = [call for call in wrong if partitions.is_straight(graph, graph.nodes[call.callee])]
+    if wrong := [call for call in wrong if len(partitions.ops(graph, call)) > 1]:
+        _look_inside(bench, wrong, values, results)
 
 
-def _first_stray(bench: Bench, call: Node, values: Values) -> tuple[str, str] | None:
-    """The first NaN or Inf inside a partition, if its codegen lets every value be an output."""
-    graph, function = bench.graph, bench.graph.nodes[call.callee]
-    if len(partitions.ops(graph, function)) < 2 or not partitions.is_straight(graph, function):
-        return None
-    whole = pieces.of_partitions(graph, [call], values, True)
-    has_composites = any("Composite" in node.attrs for node in partitions.members(graph, function))
+def _look_inside(
+    bench: Bench, calls: Sequence[Node], values: Values, results: dict[str, _Result]
+) -> None:
+    """Each op's error, if the codegen lets every value be an output and the fault then stays."""
+    graph = bench.graph
+    whole = pieces.of_partitions(graph, calls, values, True)
+    has_composites = any("Composite" in node.attrs for node in whole.graph.order)
     for composites in (False, True)[: 1 + has_composites]:
         piece = reference.flat(bench, whole, graph, composites=composites)
-        chosen = {unit.id for unit in pieces.units(piece.graph, piece.calls[0])}
-        inner = reference.inside(bench, piece)
-        opened = pieces.of_units(piece.graph, piece.calls, chosen, inner, True, every_value=True)
-        trial = bench.attempt(opened, piece.graph, "looking for the first NaN or Inf")
+        chosen = {unit.id for call in piece.calls for unit in pieces.units(piece.graph, call)}
+        try:
+            inner = reference.inside(bench, piece)
+            opened = pieces.of_units(
+                piece.graph, piece.calls, chosen, inner, True, every_value=True
+            )
+            trial = bench.attempt(opened, piece.graph, "looking inside the wrong partitions")
+        except ExplorerError:
+            bench.raise_if_cancelled()
+            return
+        found: dict[str, dict[str, Difference]] = {}
         for output, difference in zip(opened.outputs, trial.differences, strict=False):
-            if difference.nonfinite:
-                return pieces.original(graph, output.node), difference.first_nonfinite
-    return None
+            found.setdefault(output.partition, {})[_op_of(bench, output.node)] = difference
+        for partition, by_op in found.items():
+            result = results[partition]
+            kept_stray = not result.stray or any(d.nonfinite for d in by_op.values())
+            if not result.seen_inside and kept_stray and not all(d.ok for d in by_op.values()):
+                result.by_op, result.seen_inside = by_op, True
+        if all(results[call.callee].seen_inside for call in calls):
+            return
 
 
 def _table(bench: Bench, results: Mapping[str, _Result]) -> pd.DataFrame:
@@ -113,7 +138,7 @@ def _table(bench: Bench, results: Mapping[str, _Result]) -> pd.DataFrame:
             result.error,
             math.nan if math.isnan(result.error) else wrong / max(size, 1),
             sum(difference.nonfinite for difference in result.differences),
-            _op_of(bench, result.stray[0]) if result.stray else "",
+            result.stray,
             result.message,
         )
 
@@ -121,21 +146,25 @@ def _table(bench: Bench, results: Mapping[str, _Result]) -> pd.DataFrame:
 
 
 def _op_of(bench: Bench, node_id: str) -> str:
-    return computing_op(bench.graph, bench.graph.nodes[node_id]).id
+    return computing_op(bench.graph, bench.graph.nodes[pieces.original(bench.graph, node_id)]).id
 
 
 def _overlay(bench: Bench, results: Mapping[str, _Result]) -> Overlay:
-    """A partition's ops all have its error. The first NaN or Inf, and failures, are flagged."""
+    """An op has its own error where that was seen, and else its partition's."""
     graph = bench.graph
     heat: dict[str, float] = {}
     flags: dict[str, str] = {}
+    first = next((result.stray for result in results.values() if result.stray), "")
     for partition, result in results.items():
         ops = partitions.ops(graph, graph.nodes[partition])
-        if not math.isnan(result.error):
-            heat.update(dict.fromkeys((*ops, *graph.consumers[partition]), result.error))
-        if result.kind != "ok" and result.stray is None:
-            flags.update(dict.fromkeys(ops[-1:], result.kind))
-    strays = [result.stray for result in results.values() if result.stray]
-    for position, (node_id, what) in enumerate(strays):
-        flags[_op_of(bench, node_id)] = f"{'' if position else 'first '}{what.split()[0]}"
+        if result.seen_inside:
+            heat.update({op: found.max_abs_error for op, found in result.by_op.items()})
+        elif not math.isnan(result.error):
+            heat.update(dict.fromkeys(ops, result.error))
+        if result.stray:
+            what = result.by_op[result.stray].first_nonfinite.split()[0]
+            flags[result.stray] = f"first {what}" if result.stray == first else what
+        elif result.kind != "ok":
+            wrong = [op for op, found in result.by_op.items() if not found.ok]
+            flags.update(dict.fromkeys(wrong[:1] or ops[-1:], result.kind))
     return Overlay(heat, flags)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,14 +42,16 @@ class Finding:
         self.nodes = tuple(dict.fromkeys(pieces.original(bench.graph, i) for i in ids))
         self.ops = tuple(bench.graph.nodes[i].op for i in self.nodes)
         self._backends = sorted({str(partition.attrs["Compiler"]) for partition in failing})
-        self._codegen = b""
+        self._codegen, self._why_no_codegen = b"", ""
         if failing:  # now, since the codegen may have been mended by the time that this is saved
-            with contextlib.suppress(PluginError):
+            try:
                 self._codegen = bench.session.children.run(
                     lambda _: bench.session.dialect.registered_code(self._backends),
                     "Copying the codegen",
                     PluginError,
                 )
+            except PluginError as failure:
+                self._why_no_codegen = str(failure) if failure.ending is None else ""
 
     @property
     def ok(self) -> bool:
@@ -90,12 +92,18 @@ class Finding:
         A codegen that was registered from Python is copied along, with the variables that it
         reads, unless `codegen` is false.
         """
-        return reproducer.write(self.files(codegen=codegen), folder)
+        script = reproducer.write(self.files(codegen=codegen), folder)
+        if codegen and self._why_no_codegen:
+            advice = "Name its file when you run the script: python reproduce.py my_codegen.py"
+            warnings.warn(f"{self._why_no_codegen}\n{advice}", stacklevel=2)
+        return script
 
     @property
     def headline(self) -> str:
         if self.ok:
             return "No fault found"
+        if not self.partitions:
+            return f"{self.kind} outside the partitions"
         named = [f"{i} ({op})" for i, op in zip(self.nodes[:4], self.ops, strict=False)]
         more = f" and {len(self.nodes) - 4} more ops" * (len(self.nodes) > 4)
         return f"{self.kind} at {', '.join(named)}{more} in {' and '.join(self.partitions)}"

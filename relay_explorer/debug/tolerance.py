@@ -46,7 +46,7 @@ class Difference:
         if self.remark:
             return self.remark
         if self.nonfinite:
-            return f"{self.nonfinite} of {self.size} values are not finite: {self.first_nonfinite}"
+            return f"{self.first_nonfinite} ({self.nonfinite} of {self.size} values not finite)"
         return (
             f"{self.wrong} of {self.size} values differ from the host's, by up to "
             f"{self.max_abs_error:.3g} (rtol {self.rtol:.3g}, atol {self.atol:.3g})"
@@ -55,11 +55,15 @@ class Difference:
 
 @dataclass(frozen=True)
 class Judge:
-    """A value passes if |actual − expected| ≤ atol + rtol·|expected|, unless `check` decides."""
+    """A value passes if |actual − expected| ≤ atol + rtol·|expected|, unless `check` decides.
+
+    A `wary` judge does not put it down to rounding when many integers are off by one.
+    """
 
     rtol: float | None = None
     atol: float | None = None
     check: Check | None = None
+    wary: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
@@ -80,6 +84,9 @@ class Judge:
             remark = f"its shape is {actual.shape}, and the host's is {expected.shape}"
             return Difference(False, math.inf, size, size, rtol, atol, remark=remark)
         gaps = _gaps(actual, expected)
+        rounds_by_default = self.atol is None and expected.dtype.kind in "iu"
+        if self.wary and rounds_by_default and np.count_nonzero(gaps) > max(size / 4, 2):
+            atol = 0.0
         with np.errstate(all="ignore"):
             wide = actual.astype(np.float64)
             allowed = atol + rtol * np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)

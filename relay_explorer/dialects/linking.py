@@ -38,8 +38,8 @@ class Library:
     files: tuple[Path, ...]
     flags: tuple[str, ...]
     device_types: tuple[int, ...]
-    device: remote.Remote | None = None
-    links_on_device: bool = False
+    device: remote.Remote | None = field(default=None, kw_only=True)
+    links_on_device: bool = field(default=False, kw_only=True)
 
     @property
     def library(self) -> Path:

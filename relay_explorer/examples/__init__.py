@@ -1,1 +1,1 @@
-"""Models and an accelerator to try the explorer on. Nothing in the package imports these."""
+"""Models and an accelerator to try the explorer on."""

@@ -27,9 +27,10 @@ def around(graph: Graph, node: Node) -> Node | None:
 
 
 def members(graph: Graph, function: Node) -> list[Node]:
-    """All that the function is made of, in order, with what its composites are made of."""
+    """All that the function and its composites are made of, in the order in which it runs."""
     nodes = graph.nodes
-    return [nodes[i] for i in post_order([function.id], lambda i: nodes[i].references)[:-1]]
+    order = post_order([function.id], lambda i: filter(None, (*nodes[i].inputs, nodes[i].callee)))
+    return [nodes[i] for i in order[:-1]]
 
 
 def ops(graph: Graph, node: Node) -> list[str]:

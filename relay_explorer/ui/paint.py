@@ -46,8 +46,11 @@ def _numbers(overlay: Any) -> dict:
     values = {str(node): float(value) for node, value in overlay.values.items()}
     finite = [value for value in values.values() if math.isfinite(value)]
     low, high = min(finite, default=0.0), max(finite, default=0.0)
-    least = min((value for value in finite if value > 0), default=0.0)
-    logarithmic = low >= 0 and least > 0 and high > 1000 * least
+    top = high if len(finite) == len(values) else math.inf
+    positive = sorted(value for value in finite if value > 0) or [0.0]
+    least = positive[0]
+    # By the median: on a log scale, one near-zero value would make all the rest look alike.
+    logarithmic = low >= 0 and least > 0 and high > 30 * positive[(len(positive) - 1) // 2]
 
     def level(value: float) -> int:
         if not math.isfinite(value):
@@ -66,5 +69,5 @@ def _numbers(overlay: Any) -> dict:
         "colours": {node: level(value) for node, value in values.items()},
         "labels": {node: text(value) for node, value in values.items()},
         "flags": dict(overlay.flags),
-        "range": (text(low), text(high) + (", log scale" if logarithmic else "")),
+        "range": (text(low), text(top) + (", log scale" if logarithmic else "")),
     }

@@ -187,3 +187,30 @@ def test_a_model_that_the_host_cannot_run():
     wrap_accelerator(no_division)
     finding = rx.explore(offloaded("demo", body), inputs=X, opt_level=0).bisect()
     assert (finding.kind, finding.ops) == ("build-error", ("divide",))
+
+
+@pytest.mark.slow
+def test_an_off_by_one_is_not_blamed_on_the_op_that_magnifies_it():
+    codegen = tvm.get_global_func("relay.ext.demo")
+
+    def biased(function):
+        source = codegen(function).get_source().replace(", -3.0), 127.0)", ", -3.0), 126.0) + 1")
+        symbols = [str(function.attrs["global_symbol"])]
+        return tvm.get_global_func("runtime.CSourceModuleCreate")(source, "cc", symbols, [])
+
+    tvm.register_func("relay.ext.demo", biased, override=True)
+    x = relay.var("x", shape=(4, 8), dtype="int8")
+    same = (relay.const(0.5), relay.const(0)) * 2
+    rescaled = relay.qnn.op.requantize(relay.clip(x, -3, 127), *same, out_dtype="int8")
+    magnified = relay.qnn.op.add(rescaled, rescaled, *same, relay.const(0.25), relay.const(0))
+    inputs = np.arange(32, dtype="int8").reshape(4, 8)
+    assert explore(module_of(magnified), inputs=inputs).bisect().ops == ("clip",)
+
+
+@pytest.mark.slow
+def test_a_codegen_that_is_built_into_tvm():
+    ex = rx.explore(offloaded("ccompiler", lambda y: (y * y - y) + y * y), inputs=X)
+    assert ex.compare().ok.all()
+    ex = rx.explore(offloaded("ccompiler", lambda y: relay.exp(y * y - y) + y), inputs=X)
+    finding = ex.bisect()
+    assert (finding.kind, finding.ops) == ("build-error", ("exp",))

@@ -22,7 +22,9 @@ def test_a_fault_does_not_blame_the_partition_after_it(ex):
     right = np.maximum(X * [2, 3, 4], 0).ravel()[::3]
     assert list(table.max_abs_error) == pytest.approx([(right * 0.5 + 1).max(), 0])
     heat = ex.overlays["partition error"].values
-    assert heat[id_of(ex, "multiply")] == table.max_abs_error.iloc[0]
+    assert heat[id_of(ex, "nn.relu")] == table.max_abs_error.iloc[0]
+    assert heat[id_of(ex, "multiply")] == heat[id_of(ex, "add")] == 0
+    assert ex.overlays["partition error"].flags == {id_of(ex, "nn.relu"): "mismatch"}
     assert heat[id_of(ex, "clip")] == 0 and id_of(ex, "tanh") not in heat
     assert ex.compare(atol=9).ok.all() and ex.last_build is None
 

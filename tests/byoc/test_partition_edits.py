@@ -48,7 +48,7 @@ def on_host(ex):
 def test_the_table_and_the_summary():
     ex = explore(two_stages())
     first, second = ex.partitions.itertuples()
-    assert [ex.nodes.op[i] for i in first.nodes] == ["add", "nn.relu", "multiply"]
+    assert [ex.nodes.op[i] for i in first.nodes] == ["multiply", "add", "nn.relu"]
     assert (first.backend, first.has_codegen) == ("demo", True)
     assert (first.inputs, first.composites) == (("%x",), ("demo.add_relu",))
     assert first.constants == ("meta[relay.Constant][0]",)

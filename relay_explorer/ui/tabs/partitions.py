@@ -6,6 +6,7 @@ import io
 import zipfile
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from relay_explorer.errors import ExplorerError
@@ -28,6 +29,13 @@ _VERDICTS = {
     "timeout": "A hang",
 }
 _SETTINGS = {"rtol": "rtol", "atol": "atol", "timeout": "Hang after (s)"}
+_CHECKS: dict[str, Any] = {
+    "any failure": None,
+    "a NaN or Inf, or a failure to run": lambda found, host: (
+        np.isfinite(found) >= np.isfinite(host)
+    ),
+    "only a failure to build or run": lambda found, host: True,
+}
 
 
 class PartitionsTab(Tab):
@@ -36,6 +44,7 @@ class PartitionsTab(Tab):
     def __init__(self) -> None:
         self._table = Table("Partitions", rows=6)
         self._settings: dict[str, float] = {}
+        self._check = next(iter(_CHECKS))
         self._adjusting = False
         self._saved: tuple[Finding, str] | None = None
 
@@ -57,12 +66,13 @@ class PartitionsTab(Tab):
     def render(self, ctx: Context) -> Blocks:
         listed, compared, finding = ctx.ex.partitions, ctx.ex.last_comparison, ctx.ex.last_finding
         selected = partitions.around(ctx.graph, ctx.node) if ctx.node else None
+        remote = ctx.ex.options.remote
         busy = next((label for label in (COMPARING, BISECTING) if label in ctx.running), "")
         return [
-            blocks.text(ctx.ex.offloading),
+            blocks.text(ctx.ex.offloading, f" It runs on {remote}." if remote else ""),
             *self._absent(ctx, listed),
             self._actions(ctx, busy),
-            self._adjustments(ctx) if self._adjusting else None,
+            *(self._adjustments() if self._adjusting else ()),
             blocks.waiting(f"{busy} the partitions, against the host…") if busy else None,
             *(self._finding(ctx, finding) if finding and not busy else ()),
             _verdict(compared) if compared is not None and not (busy or finding) else None,
@@ -84,7 +94,7 @@ class PartitionsTab(Tab):
             ctx.start(COMPARING, lambda: ctx.ex.compare(**self._given()))
 
         def bisect() -> None:
-            if nodes := ctx.ex.bisect(**self._given()).nodes:
+            if nodes := ctx.ex.bisect(check=_CHECKS[self._check], **self._given()).nodes:
                 ctx.select(nodes[-1], self.title)
 
         return blocks.row(
@@ -109,7 +119,7 @@ class PartitionsTab(Tab):
     def _adjust(self, shown: bool) -> None:
         self._adjusting = shown
 
-    def _adjustments(self, ctx: Context) -> Block:
+    def _adjustments(self) -> Blocks:
         def field(name: str) -> Block:
             def store(typed: str) -> None:
                 if typed.strip():
@@ -120,7 +130,11 @@ class PartitionsTab(Tab):
             value = f"{self._settings[name]:g}" if name in self._settings else ""
             return blocks.field(_SETTINGS[name], value, store, hint="default") | {"short": True}
 
-        return blocks.row(*map(field, _SETTINGS))
+        def choose(check: str) -> None:
+            self._check = check
+
+        menu = blocks.choice("The fault is", list(_CHECKS), self._check, choose)
+        return [blocks.row(*map(field, _SETTINGS)), menu]
 
     def _finding(self, ctx: Context, finding: Finding) -> Blocks:
         notes = [blocks.text(note, tone="muted") for note in finding.notes]
@@ -143,10 +157,10 @@ class PartitionsTab(Tab):
         move = f"Move {'it' if len(ops) == 1 else 'them'} to the host"
         return [
             blocks.note(f"{_VERDICTS[finding.kind]}: {finding.message}", "error", finding.details),
-            blocks.facts(about),
+            blocks.facts(about) if ops else None,
             *notes,
             blocks.row(
-                blocks.button(move, lambda: ctx.ex.to_host(finding.nodes)),
+                blocks.button(move, lambda: ctx.ex.to_host(finding.nodes)) if ops else None,
                 blocks.download("Download reproducer", "reproducer.zip", lambda: _zipped(finding)),
             ),
             blocks.field("Folder", "reproducer", save, submit="Save reproducer"),
@@ -207,7 +221,10 @@ def _about(
         labels = {i: i.replace("meta[relay.Constant]", "meta") for i in row[side]}
         about[side] = blocks.links(labels) if labels else "none"
     show = blocks.button("Show its code", lambda: ctx.select(row.nodes[0], "Kernel"))
-    return [blocks.heading(name), blocks.row(show) if row.nodes else None, blocks.facts(about)]
+    return [
+        blocks.row(blocks.text(name, mono=True), show if row.nodes else None),
+        blocks.facts(about),
+    ]
 
 
 def _zipped(finding: Finding) -> bytes:
