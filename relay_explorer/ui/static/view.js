@@ -6,6 +6,7 @@
 import { clamp, copyText, drag, h, saveFile } from "./dom.js";
 import { GraphView } from "./graph.js";
 import { graphControls } from "./controls.js";
+import { handleKeys, keepingFocus } from "./keys.js";
 import { PaneView } from "./pane.js";
 import { searchBox } from "./search.js";
 import { statusLine } from "./status.js";
@@ -34,13 +35,13 @@ export function mount(parent, host) {
     h("div", { class: "rx-main" }, stage, splitter(pane.element), pane.element),
     status.element,
   );
-  root.addEventListener("keydown", (event) => shortcut(event, app, search));
+  handleKeys(root, { app, graph, pane, search });
   parent.append(root);
 
   let reveals = null;
   host.watch("scene", (data) => {
     graph.show(data);
-    controls.sceneChanged();
+    keepingFocus(root, graph.element, controls.sceneChanged);
     search.refresh();
   });
   host.watch("paint", (paint) => {
@@ -50,7 +51,7 @@ export function mount(parent, host) {
   host.watch("bar", (state) => {
     root.classList.toggle("rx-stale", state.stale);
     root.setAttribute("aria-busy", Boolean(state.busy));
-    for (const part of [bar, controls, status]) part.update(state);
+    keepingFocus(root, graph.element, () => [bar, controls, status].forEach((part) => part.update(state)));
   });
   host.watch("pane", (data) => {
     // A click selects here at once, so Python's selection only counts when Python moved it.
@@ -66,18 +67,6 @@ export function mount(parent, host) {
     else if (message.view === name) copyText(new TextDecoder().decode(bytes));
   });
   return () => graph.destroy();
-}
-
-function shortcut(event, app, search) {
-  if (event.target.matches("input[type=text], input[type=search], textarea")) return;
-  const key = event.key.toLowerCase();
-  const modified = event.ctrlKey || event.metaKey;
-  if (app.live && modified && key === "z") app.command(event.shiftKey ? "redo" : "undo");
-  else if (app.live && modified && key === "y") app.command("redo");
-  else if (key === "/" || (modified && key === "f")) search.focus();
-  else return;
-  event.preventDefault();
-  event.stopPropagation();
 }
 
 function toggleFullScreen(root) {
