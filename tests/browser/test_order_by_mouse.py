@@ -43,4 +43,6 @@ def test_values_say_where_they_are_from_and_what_moved(lab):
     lab.python("ex.set_constant(0, np.nan, at=0)")
     widget.button("Show what moved").click()
     expect(widget.pane).to_contain_text("first to move")
-    expect(widget.node("%1")).to_contain_text("first NaN")
+    expect(widget.root).to_contain_text("first NaN: %1")
+    widget.button("Undo").click()
+    expect(widget.root).not_to_contain_text("first NaN: %1")
