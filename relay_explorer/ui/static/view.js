@@ -35,6 +35,8 @@ export function mount(parent, host) {
     h("div", { class: "rx-main" }, stage, splitter(pane.element), pane.element),
     status.element,
   );
+  // JupyterLab binds its keys to `:focus`, so it only leaves alone an element that says so itself.
+  root.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = "true"));
   handleKeys(root, { app, graph, pane, search });
   parent.append(root);
 
