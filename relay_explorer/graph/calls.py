@@ -20,6 +20,7 @@ _IMPORTS = {
     "zlib.": "import zlib",
     "ml_dtypes.": "import ml_dtypes",
     "np.": "import numpy as np",
+    "rx.": "import relay_explorer as rx",
 }
 
 
