@@ -33,6 +33,8 @@ class Stepper:
         self._followed = ""
         self._placed = ""
         self._away = False
+        self.heading_for: int | None = None
+        """The pass that is about to be shown."""
         self._wanted: object = None
         self._moving = threading.Lock()
 
@@ -49,7 +51,7 @@ class Stepper:
             self._placed = ctx.selection
 
     def leave(self, ctx: Context) -> None:
-        self._wanted = None
+        self._wanted = self.heading_for = None
         ctx.show(None)
 
     def go(self, ctx: Context, timeline: Timeline, number: int, before: bool = False) -> None:
@@ -57,7 +59,7 @@ class Stepper:
         if number == START:
             return self.leave(ctx)
         self._wanted = turn = object()
-        options = ctx.ex.options
+        self.heading_for, options = number, ctx.ex.options
 
         def move() -> None:
             with self._moving:
@@ -71,7 +73,14 @@ class Stepper:
                     ctx.show(shown)
                     self._place(ctx, heirs[0] if heirs else "")
 
-        return ctx.start("", move)
+        def move_and_rest() -> None:
+            try:
+                move()
+            finally:
+                if self._wanted is turn:
+                    self.heading_for = None
+
+        return ctx.start("", move_and_rest)
 
     def whereabouts(self, ctx: Context) -> Block | None:
         shown = ctx.shown

@@ -86,6 +86,15 @@ def test_what_a_pass_did(cnn):
     assert cnn.pass_diff(0).empty
 
 
+def test_a_quantized_model_can_be_stepped_through():
+    ex = rx.explore(*models.int8_cnn())
+    told = {i: ex.pass_diff(i) for i in ex.passes.query("changed").index}
+    assert {"qnn.conv2d", "qnn.requantize"} <= set(ex.pass_diff("QnnCanonicalize").op) | {
+        detail.partition(" ")[0] for found in told.values() for detail in found.detail
+    }
+    assert not any(op.startswith("qnn.") for op in ex.after("QnnCanonicalize").nodes.op)
+
+
 def test_snapshots_share_their_weights(cnn):
     def values(explorer):
         return {node.value for node in explorer.graph.constants if node.value.size > 1}

@@ -58,7 +58,9 @@ class PassesTab(Tab):
         if timeline is None:
             return [blocks.waiting("Running the build's passes, to watch them…")]
         shown = ctx.shown if isinstance(ctx.shown, PassShown) else None
-        at = shown.number if shown else START
+        at = self._stepper.heading_for  # the slider must not jump back while that is drawn
+        if at is None or at >= len(timeline.runs):
+            at = shown.number if shown else START
         runs = enumerate(timeline.runs)
         stops = [START, *(i for i, run in runs if run.parcel or self._all or i == at)]
         place = stops.index(at)
