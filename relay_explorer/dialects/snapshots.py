@@ -79,5 +79,6 @@ def _function_of(frame: FrameType) -> Any:
         cells = zip(frame.f_code.co_freevars, function.__closure__ or (), strict=True)
         return all(frame.f_locals.get(name) is cell.cell_contents for name, cell in cells)
 
+    gc.unfreeze()  # a child starts with the notebook's objects hidden from the collector
     made = (f for f in gc.get_referrers(frame.f_code) if isinstance(f, FunctionType))
     return next(filter(is_running, made), None)

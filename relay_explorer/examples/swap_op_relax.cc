@@ -9,6 +9,7 @@
 #include <tvm/ffi/function.h>
 #include <tvm/ffi/reflection/accessor.h>
 #include <tvm/ffi/reflection/registry.h>
+#include <tvm/ffi/rvalue_ref.h>
 #include <tvm/ffi/string.h>
 
 #include <iostream>
@@ -24,7 +25,8 @@ Any Field(const ObjectRef& node, const char* type_key, const char* name) {
 }
 
 ObjectRef SwapOp() {
-  Function on_function = Function::FromTyped([](ObjectRef function, ObjectRef, ObjectRef) {
+  Function on_function = Function::FromTyped([](RValueRef<ObjectRef> given, Any, Any) {
+    ObjectRef function = *std::move(given);
     ObjectRef from = Global("ir.GetOp")("relax.nn.relu").cast<ObjectRef>();
     int swapped = 0;
     // relu and tanh give the same type, so only the op of each call has to change.

@@ -82,7 +82,8 @@ def test_twin_branches_share_kernels_but_not_steps():
     assert first != second and ex.steps.kernel[first[0]] == ex.steps.kernel[second[0]]
     for node, name in zip(ids(ex, "exp"), "ab", strict=True):
         (step,) = ex.placement.steps[node]
-        assert_array_equal(ex.step_values(step, ex.inputs).inputs[0].array, ex.inputs[name])
+        (fed,) = ex.step_values(step, ex.inputs).inputs.values()
+        assert_array_equal(fed, ex.inputs[name])
 
 
 def test_a_delete_compiles_one_kernel_and_a_weight_none():

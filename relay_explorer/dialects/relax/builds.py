@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import traceback
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,13 +14,14 @@ from tvm import relax
 from tvm.relax import vm_build
 
 from relay_explorer.dialects import linking
+from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.dialects.protocol import Workshop
 from relay_explorer.dialects.relax import arrays, kernels, options, shortcuts
 from relay_explorer.dialects.relax.exprs import all_bindings, key, relax_functions, with_body
 from relay_explorer.dialects.relax.externals import Codegens
 from relay_explorer.dialects.relax.kernels import Code
 from relay_explorer.dialects.relax.program import Program
-from relay_explorer.dialects.relax.schedule import Schedule
+from relay_explorer.dialects.relax.schedule import Schedule, no_kernel
 from relay_explorer.dialects.relax.tracer import Tracer
 from relay_explorer.errors import BuildError
 from relay_explorer.graph.nodes import HOST, MAIN, Graph
@@ -93,12 +95,17 @@ class _Job:
     def _run_passes(self) -> Any:
         self.tracer.before.append(self._before_pass)
         self.tracer.after.append(self._after_pass)
-        if not self.workshop.fresh:
-            shortcuts.legalize_repeats_once(self.graph)
+        legalizers = shortcuts.Legalizers(self.tracer.written, once=not self.workshop.fresh)
         if self.lifts:
             self.tracer.before.append(self.folding.before_pass)
-        with options.pass_context(self.options, [self.tracer.instrument()]):
-            return lowered(self.tracer.written.module, self.target)
+        try:
+            with options.pass_context(self.options, [self.tracer.instrument()]):
+                return lowered(self.tracer.written.module, self.target)
+        except Exception as failure:
+            if (node := legalizers.failed) is None:
+                raise
+            reason = tvm_reason(failure)
+            raise no_kernel(node, reason, traceback.format_exc()) from None
 
     def _before_pass(self, name: str, module: Any) -> None:
         if name in _AFTER_PLANNING and self.planned is None:

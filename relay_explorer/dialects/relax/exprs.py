@@ -81,11 +81,13 @@ def all_bindings(function: Any) -> list[Any]:
 
 def leaves(expr: Any) -> list[Any]:
     """What an expression reads, from left to right, looking through calls and tuples."""
-    found, pending = [], [expr]
+    found, pending, seen = [], [expr], set()
     while pending:
         current = pending.pop()
         if isinstance(current, tvm.ir.Call):
-            pending.extend(reversed([current.op, *current.args]))
+            if key(current) not in seen:
+                seen.add(key(current))
+                pending.extend(reversed([current.op, *current.args]))
         elif isinstance(current, tvm.ir.Tuple):
             pending.extend(reversed(list(current.fields)))
         elif isinstance(current, tvm.ir.TupleGetItem):

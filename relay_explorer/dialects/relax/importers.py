@@ -14,7 +14,7 @@ from tvm import relax
 from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.dialects.protocol.sources import Imported
 from relay_explorer.dialects.relax import reader
-from relay_explorer.dialects.relax.exprs import leaves
+from relay_explorer.dialects.relax.exprs import key
 from relay_explorer.dialects.unsupported import unsupported
 from relay_explorer.errors import LoadError
 from relay_explorer.graph.nodes import Graph
@@ -99,16 +99,19 @@ def from_tflite(data: bytes) -> Imported:
 
 
 def _with_layers(graph: Graph, made: Iterable[tuple[Any, str]]) -> Graph:
-    """`made` has what each of the model's nodes became. The bindings before that are its too."""
-    ends: dict[str, str] = {}
+    """`made` has what each of the model's nodes became: variables, or calls that were bound later.
+
+    The other bindings belong to the layer that they help to compute.
+    """
+    ends: dict[str | int, str] = {}
     for value, layer in made:
-        parts = value if isinstance(value, list | tuple) else [value]
-        for leaf in (leaf for part in parts for leaf in leaves(part)):
-            if isinstance(leaf, relax.Var):
-                ends.setdefault(str(leaf.name), layer)
-    bound = [n for n in graph.order if n.scope and n.inputs and n.native is not None]
-    nodes, layer = dict(graph.nodes), ""
-    for node in sorted(bound, key=lambda node: -node.native.position):
-        layer = ends.get(node.name, layer)
-        nodes[node.id] = node._replace(layer=layer)
+        for part in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(part, tvm.ir.Expr):
+                ends.setdefault(str(part.name) if isinstance(part, relax.Var) else key(part), layer)
+    nodes = dict(graph.nodes)
+    for node in reversed(graph.order):
+        if node.scope and node.inputs and node.native is not None:
+            readers = (nodes[i].layer for i in graph.consumers[node.id])
+            own = ends.get(node.name) or ends.get(key(node.native.expr))
+            nodes[node.id] = node._replace(layer=own or next(filter(None, readers), ""))
     return replace(graph, nodes=nodes)

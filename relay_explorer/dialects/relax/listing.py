@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict, deque
 from typing import Any
 
 from tvm import relax
@@ -19,6 +20,7 @@ from relay_explorer.graph.types import Type
 
 _GLOBAL = re.compile(r"    def (\w+)")
 _DEFINITION = re.compile(r"\s+(?:def (\w+)[(\[]|(\w+)(?::| =) )")
+_STATEMENT = re.compile(r"\s+(cls\.|R\.(?!output|func_attr))")
 
 
 def module(graph: Graph) -> Any:
@@ -66,25 +68,24 @@ def _names(written: Written) -> Names:
 def listing(graph: Graph) -> Listing:
     written = Written(graph, hollow=True)
     text, printed = str(written.module), _names(written).printed
-    defined: dict[tuple[str, str], list[int]] = {}
+    defined: dict[tuple[str, str], deque[int]] = defaultdict(deque)
     function = ""
     for number, line in enumerate(text.split("\n")):
         if match := _GLOBAL.match(line):
             function = match[1]
-            defined[function, ""] = [number]
+            defined["", function].append(number)
         elif match := _DEFINITION.match(line):
-            defined.setdefault((function, match[1] or match[2]), []).append(number)
+            defined[function, match[1] or match[2]].append(number)
+        elif _STATEMENT.match(line):
+            defined[function, ""].append(number)
     lines: dict[str, int] = {}
     for node in written.blocks.order:
-        function = (graph.enclosing(node) or [node])[-1].name
-        if not node.scope:
-            lines[node.id] = defined.get((function, ""), [0])[0]
-        elif node.id in written.bindings and (
-            at := defined.get((function, printed.get(node.id, "")))
-        ):
-            # A name is used again once its scope has ended, and both sides of an `if` assign it.
-            lines[node.id] = at.pop(0)
-            del at[: node.kind == "if"]
+        function = graph.enclosing(node)[-1].name if node.scope else ""
+        at = defined[function, printed.get(node.id, "")]
+        if at and (node.id in written.bindings or not node.scope):
+            lines[node.id] = at.popleft()
+            if at and node.kind == "if":  # both its sides assign the name
+                at.popleft()
     for node in graph.order:
         if node.kind == "function":
             lines.update(dict.fromkeys(node.params, lines.get(node.id, 0)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -52,10 +53,10 @@ def as_module(source: Any) -> Any:
     if isinstance(source, tvm.IRModule):
         return source
     if not isinstance(source, relax.Function):
-        free = relax.analysis.free_vars(source)
-        source = relax.Function(list(free), source, relax.AnyType())
-        source = relax.transform.Normalize()(tvm.IRModule({"main": source}))["main"]
-        source = relax.Function(source.params, source.body)
+        source = relax.Function(list(relax.analysis.free_vars(source)), source, relax.AnyType())
+        with contextlib.suppress(Exception):  # an ill-typed one is drawn as it is, with its error
+            typed = relax.transform.Normalize()(tvm.IRModule({"main": source}))["main"]
+            source = relax.Function(typed.params, typed.body)
     return tvm.IRModule({"main": source.with_attr("global_symbol", "main")})
 
 
@@ -85,9 +86,7 @@ class _Reader:
         entry = entry_name(functions)
         self.globals = {name: MAIN if name == entry else f"@{name}" for name in functions}
         self.printed = naming.Printed(module)
-        self.counts = Counter(
-            n for names in self.printed.variables.values() for n in names.values()
-        )
+        self.counts: Counter[str] = Counter()
         self.nodes: dict[str, Node] = {}
         self.taken = set(self.globals.values())
         self.constants: dict[int, str] = {}
@@ -103,11 +102,12 @@ class _Reader:
         self.taken.add(wanted)
         return wanted
 
-    def _declare(self, var: Any, scope: str) -> str:
-        """Outside main, a name that several functions use is prefixed with its function's."""
+    def _declare(self, var: Any) -> str:
+        """Main is read first, and keeps its names. The second `lv` of the module is `lv.2`."""
         name = self.names.get(key(var)) or naming.identifier(str(var.name))
-        bare = scope == MAIN or self.counts[name] == 1
-        self.variables[key(var)] = self._claim(name if bare else f"{scope.lstrip('@')}.{name}")
+        self.counts[name] += 1
+        suffix = f".{self.counts[name]}" if self.counts[name] > 1 else ""
+        self.variables[key(var)] = self._claim(name + suffix)
         return self.variables[key(var)]
 
     def _add(self, node: Node, at: _Place, expr: Any, var: Any = None, **more: Any) -> str:
@@ -134,7 +134,7 @@ class _Reader:
         inside = _Place(own, function)
         kind: Any = "input" if own == MAIN else "argument"
         params = [
-            self._add(Node(self._declare(param, own), kind), inside, param, param)
+            self._add(Node(self._declare(param), kind), inside, param, param)
             for param in function.params
         ]
         result = yield self._body(
@@ -149,7 +149,7 @@ class _Reader:
         for block in body.blocks if isinstance(body, relax.SeqExpr) else ():
             here = replace(at, dataflow=isinstance(block, relax.DataflowBlock))
             for binding in block.bindings:
-                bound.append(own := self._declare(binding.var, at.scope))
+                bound.append(own := self._declare(binding.var))
                 if isinstance(binding, relax.MatchCast):
                     operand = yield self._operand(binding.value, here, f"{own}.arg0")
                     node = Node(own, "op", "match_cast", (operand,))
@@ -178,7 +178,12 @@ class _Reader:
             return self._add(node._replace(attrs={} if meta is None else {"meta": meta}), at, expr)
         if isinstance(expr, tvm.ir.Var) and not tvm.ir.is_prim_var(expr):
             raise LoadError(f"{at.scope} reads the variable {expr.name}, which nothing defines.")
-        return (yield self._value(expr, self._claim(label), at, None))
+        own = yield self._value(expr, self._claim(label), at, None)
+        if isinstance(
+            expr, tvm.ir.Call
+        ):  # nested calls, which were never normalized, may be shared
+            self.variables[key(expr)] = own
+        return own
 
     def _operands(self, exprs: Any, own: str, at: _Place) -> Walk:
         ids = []

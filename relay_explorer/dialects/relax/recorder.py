@@ -16,7 +16,7 @@ from relay_explorer.dialects.relax.exprs import key
 from relay_explorer.dialects.relax.externals import Codegens
 from relay_explorer.dialects.relax.tracer import Tracer
 from relay_explorer.errors import BuildError
-from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.nodes import HOST, Graph
 from relay_explorer.graph.plan import Options
 from relay_explorer.graph.recipes import Recipe
 
@@ -101,8 +101,16 @@ class _Recorder:
 
     def _snapshot(self, module: Any) -> Parcel:
         self._kept.append(parcels.hollowed(module))
-        origins = {var: trace.nodes for var, trace in self.tracer.traces.items()}
+        origins = {var: self._origins(trace.nodes) for var, trace in self.tracer.traces.items()}
         return parcels.pack(module, self._recipe, origins, self._params)
+
+    def _origins(self, ids: tuple[str, ...]) -> tuple[str, ...]:
+        """Once its codegen has run, a partition's call is all that is left of its ops."""
+        graph = self.tracer.written.graph
+        offloaded = tuple(
+            i for i in ids if graph.nodes[i].callee and graph.backend(graph.nodes[i]) != HOST
+        )
+        return (*self.tracer.values.ops(offloaded), *ids)
 
     def _recipe(self, tensor: Any) -> Recipe:
         if key(tensor) not in self._recipes:

@@ -23,7 +23,7 @@ from relay_explorer.dialects.relax.exprs import (
 from relay_explorer.dialects.relax.tracer import Trace, Tracer
 from relay_explorer.dialects.relax.types import from_relax
 from relay_explorer.errors import BuildError
-from relay_explorer.graph.nodes import HOST
+from relay_explorer.graph.nodes import HOST, Node
 from relay_explorer.graph.plan import NOP, Buffer, Held, Status, Step
 from relay_explorer.graph.types import TensorType
 
@@ -80,7 +80,7 @@ class Schedule:
             unwind(self._call(name, [_Slot() for _ in self._functions[name].params], _Frame()))
             self.is_static &= count == len(self.steps)
 
-    def _fed(self, node: Any) -> _Slot:
+    def _fed(self, node: Node) -> _Slot:
         slot = _Slot(node.type, self._new_storage())
         self._add_buffer(slot, node.id, "input" if node.kind == "input" else "weight", [node.id])
         return slot
@@ -182,12 +182,7 @@ class Schedule:
     def _refuse_unlowered(self, op: str, trace: Trace) -> None:
         own = tvm.ir.Op.get(f"relax.{op}") if op else None
         if own is not None and own.get_attr("FLegalize") is not None and trace.nodes:
-            node = self.graph.nodes[trace.nodes[-1]]
-            raise BuildError(
-                f"TVM made no kernel for {node.id} ({node.op}). It needs LegalizeOps, and the "
-                "shapes of the op's operands and result: name unknown sizes with a match_cast.",
-                node=node.id,
-            )
+            raise no_kernel(self.graph.nodes[trace.nodes[-1]], "LegalizeOps left it as it was")
 
     def _add_step(
         self, kernel: str, trace: Trace, inputs: list[_Slot], outputs: list[_Slot]
@@ -226,6 +221,13 @@ class Schedule:
 
     def _is_read(self, node_id: str) -> bool:
         return any(self.graph.nodes[i].kind != "let" for i in self.graph.consumers[node_id])
+
+
+def no_kernel(node: Node, reason: str, details: str = "") -> BuildError:
+    unknown = "?" in str(node.type)
+    advice = "Name its unknown sizes with a match_cast" if unknown else "Replace or delete it"
+    message = f"TVM made no kernel for {node.id} ({node.op}): {reason.rstrip('.')}.\n{advice}, or cut above it."
+    return BuildError(message, details, node.id)
 
 
 def _flat(value: Any) -> list[_Slot]:

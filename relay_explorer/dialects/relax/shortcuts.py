@@ -12,10 +12,11 @@ import tvm_ffi
 from tvm import relax
 
 from relay_explorer.dialects.relax import attrs
-from relay_explorer.dialects.relax.exprs import is_constant, key, op_name, with_body
+from relay_explorer.dialects.relax.exprs import is_constant, key, leaves, op_name, with_body
 from relay_explorer.dialects.relax.tracer import Tracer
 from relay_explorer.dialects.relax.types import from_relax
-from relay_explorer.graph.nodes import MAIN, Graph, Node
+from relay_explorer.dialects.relax.writer import Written
+from relay_explorer.graph.nodes import MAIN, Node
 from relay_explorer.graph.recipes import Recipe
 from relay_explorer.graph.types import TensorType
 
@@ -23,13 +24,39 @@ _RESHAPES = ("reshape", "flatten", "expand_dims", "squeeze")
 _HIGHEST_PRIORITY = 1 << 20
 
 
-def legalize_repeats_once(graph: Graph) -> None:
-    """Child. TVM writes the loops of every call anew, only to find that it has them already."""
-    calls = [n.native.expr for n in graph.order if n.kind == "op" and n.native.slots]
-    for name in {op_name(call) for call in calls} - {""}:
-        op = tvm.ir.Op.get(f"relax.{name}")
-        if (legalize := op.get_attr("FLegalize")) is not None:
-            op.set_attr("FLegalize", _remembering(legalize), _HIGHEST_PRIORITY)
+class Legalizers:
+    """Child. Stands between TVM and the ops' legalizers, to tell which node one of them failed on.
+
+    With `once`, repeated calls share one kernel at once. TVM writes the loops of every call anew,
+    only to find that it has them already.
+    """
+
+    def __init__(self, written: Written, once: bool) -> None:
+        self.failed: Node | None = None
+        self._written = written
+        self._ops = [node for node in written.graph.order if node.kind == "op"]
+        for name in {op_name(node.native.expr) for node in self._ops} - {""}:
+            op = tvm.ir.Op.get(f"relax.{name}")
+            if (own := op.get_attr("FLegalize")) is not None:
+                watched = self._watched(_remembering(own) if once else own)
+                op.set_attr("FLegalize", watched, _HIGHEST_PRIORITY)
+
+    def _watched(self, legalize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def watched(builder: Any, call: Any) -> Any:
+            try:
+                return legalize(builder, call)
+            except Exception:
+                bindings = self._written.bindings
+                ops = (node for node in self._ops if node.id in bindings)
+                alike = (n for n in ops if _outline(bindings[n.id].value) == _outline(call))
+                self.failed = next(alike, None)
+                raise
+
+        return watched
+
+
+def _outline(call: Any) -> list[str]:
+    return [str(getattr(leaf, "name", "")) for leaf in leaves(call)]
 
 
 def _remembering(legalize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

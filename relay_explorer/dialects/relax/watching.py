@@ -41,7 +41,7 @@ def watch(
             return _CARRY_ON
         seconds = time.perf_counter() - started
         tensors = list(filter(arrays.is_tensor, given))
-        if symbol == _VIEW:
+        if symbol == _VIEW and plan.buffers:
             seen = Observed(NOP, _lent(tensors[:1]), _lent([result]))
         elif symbol in kernels:
             name, writes = kernels[symbol]
