@@ -6,7 +6,7 @@ TVM ?= relay
 VENV_relay := .venv
 VENV_relax := .venv-relax
 EXTRAS_relay := relay,torch,onnx,tflite,dev
-EXTRAS_relax := relax,torch,onnx,dev
+EXTRAS_relax := relax,torch,onnx,tflite,dev
 NOTEBOOK_relay := notebooks/01-tour.ipynb
 NOTEBOOK_relax := notebooks/08-relax.ipynb
 

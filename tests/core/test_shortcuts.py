@@ -1,5 +1,6 @@
 """Speed never changes the answer."""
 
+import gc
 import random
 
 import control_flow
@@ -9,6 +10,7 @@ import pytest
 import tvm
 from oracle import assert_same_bits, assert_true_to_relay_build, plain_build, plain_run
 from tvm import autotvm, relay
+from tvm.relay.testing.temp_op_attr import TempOpAttr
 
 import relay_explorer as rx
 
@@ -145,6 +147,32 @@ def test_an_external_codegen_is_called_every_time_with_todays_constants(tmp_path
     assert (tmp_path / "calls").read_text().count("called") == 2
     ex.set_constant(ex.constants.index[0], 0.25)
     assert_same_bits(ex.run(ex.inputs), plain_run(plain_build(ex.module), ex.inputs))
+
+
+def test_the_users_own_compute_is_never_served_from_the_cache():
+    def negate_as(factor):
+        def compute(attrs, inputs, out_type):
+            return [inputs[0] * factor]
+
+        def strategy(attrs, inputs, out_type, target):
+            chosen = relay.op.OpStrategy()
+            chosen.add_implementation(compute, relay.op.strategy.schedule_injective)
+            return chosen
+
+        generic = tvm.target.get_native_generic_func("own_negative")
+        generic.set_default(strategy, allow_override=True)
+        return TempOpAttr("negative", "FTVMStrategy", generic)
+
+    module = models.module_of(-relay.var("x", shape=(2,)))
+    assert rx.explore(module).run([[1, 2]])[0].tolist() == [-1, -2]
+    ex = rx.explore(module)
+    for factor in (3.0, 5.0):
+        with negate_as(factor):
+            assert ex.run([[1, 2]])[0].tolist() == [factor, 2 * factor]
+    tvm.target.get_native_generic_func("own_negative").set_default(print, allow_override=True)
+    gc.collect()  # so that the hooks do not outlive this test
+    assert ex.run([[1, 2]])[0].tolist() == [-1, -2]
+    assert ex.plan.reusable
 
 
 def test_tuning_records_are_part_of_the_key(empty_cache):

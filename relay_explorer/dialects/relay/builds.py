@@ -18,6 +18,7 @@ from relay_explorer.dialects.protocol import Workshop
 from relay_explorer.dialects.relay import arrays, externals, graph_json, kernels, options, program
 from relay_explorer.dialects.relay.exprs import Scan
 from relay_explorer.dialects.relay.fused import Fused, KernelCall
+from relay_explorer.dialects.relay.hooks import user_lowers_ops
 from relay_explorer.dialects.relay.kernels import Code, Compiled
 from relay_explorer.dialects.relay.layouts import LayoutChoices
 from relay_explorer.dialects.relay.tracer import Tracer
@@ -39,7 +40,8 @@ _KNOWN_FAILURES = {
 def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
     tvm.autotvm.GLOBAL_SCOPE.silent = True  # untuned ops are the usual case, and no fault
     job = _Job(graph, chosen, workshop)
-    by_kernel = options.builds_by_kernel(chosen) and not workshop.fresh
+    hooked = user_lowers_ops()
+    by_kernel = options.builds_by_kernel(chosen) and not (workshop.fresh or hooked)
     try:
         plan = (job.by_kernel() if by_kernel else job.whole()) or job.for_vm()
     except Exception as failure:
@@ -49,7 +51,7 @@ def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
                 raise BuildError(f"The build failed: {advice}", details) from None
         raise
     workshop.progress("linking")
-    return program.linked(replace(plan, reusable=not graph.partitions), chosen)
+    return program.linked(replace(plan, reusable=not (graph.partitions or hooked)), chosen)
 
 
 class _Job:
