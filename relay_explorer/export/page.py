@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,9 @@ class Material:
             if problem.ending == "cancelled":
                 raise
             self.missing[part] = problem
+        except Exception as problem:  # a page is most wanted for a module that breaks something
+            reason = f"{type(problem).__name__}: {tvm_reason(problem)}"
+            self.missing[part] = ExplorerError(reason, traceback.format_exc())
 
 
 def check_flags(**flags: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import ClassVar
@@ -18,6 +19,8 @@ TITLES = {"tir": "TIR", "c": "C", "llvm": "LLVM IR", "asm": "Assembly", "device"
 SUFFIXES = {"tir": "py", "c": "c", "llvm": "ll", "asm": "s", "python": "py", "json": "json"}
 _LEXERS = {"tir": "python", "c": "c", "llvm": "llvm", "asm": "gas", "device": "cpp",
            "python": "python", "json": "json"}  # fmt: skip
+# A parameter's type, and then a comment that says it again, which doubles a wrapped signature.
+_REPEATED_TYPE = re.compile(r"(Tensor\[[^\]]*\]) /\* ty=\1 \*/")
 _CLASSES = (
     (token.Comment.Preproc, "meta"),
     (token.Comment, "comment"),
@@ -115,6 +118,8 @@ class Code:
         start = self.page * PAGE
         lines = self._lines[start : start + PAGE]
         shown = [x if len(x) <= LONGEST_LINE else x[:LONGEST_LINE] + " …" for x in lines]
+        if wrap:
+            shown = [_REPEATED_TYPE.sub(r"\1", line) for line in shown]
         numbers = range(start, start + len(lines))
         return {
             "type": "code",

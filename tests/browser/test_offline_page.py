@@ -78,7 +78,7 @@ def test_constants_order_and_passes(browser, mlp):
         view.button("‹ All constants").click()
         view.button("dtype").wait_for()
         view.button("id").click()
-        expect(view.pane.locator("td:first-child").first).to_have_text("%3.1")
+        expect(view.pane.locator("td:first-child").first).to_have_text("%3.arg1")
         view.open("Order")
         for step in ex.steps.index:
             view.button("Next ›").click()

@@ -67,7 +67,7 @@ def test_no_value_of_a_weight_leaks(secret):
         assert not np.isclose(numbers, value, rtol=0, atol=0.02).any(), value
         assert str(value.view("uint32")) not in text  # as assembly would have it
     rows = contents(path)["module"]["panes"][""]["tabs"]["Constants"][0]["rows"]
-    figures = {row[0]: row[4:7] for row in rows}
+    figures = {row[0]: row[2:5] for row in rows}
     dense = values["dense"]
     assert figures.pop("%dense") == [f"{x:.3g}" for x in (dense.min(), dense.max(), dense.mean())]
     assert list(figures.values()) == [["", "", ""]] * 2

@@ -10,6 +10,7 @@ from relay_explorer.graph.tensors import Tensor
 from relay_explorer.ui import blocks
 from relay_explorer.ui.blocks import Blocks
 from relay_explorer.ui.page.sheet import Sheet, rows
+from relay_explorer.ui.tabs.constants import COLUMNS
 from relay_explorer.ui.tensor import TensorView
 
 TITLE = "Constants"
@@ -30,7 +31,7 @@ def add(sheet: Sheet) -> None:
             figures = zip(table[column], shown, strict=True)
             table[column] = [float(f"{x:.3g}") if told else None for x, told in figures]
             table[column] = table[column].astype("Float64")
-    sheet.add("", TITLE, [rows(TITLE, table, str, 24)])
+    sheet.add("", TITLE, [rows(TITLE, table[COLUMNS], str, 24)])
     for number, node in enumerate(graph.constants):
         if node.value is None:
             continue

@@ -5,6 +5,7 @@ import { highlightedLine } from "./page_syntax.js";
 import { pagerOf, tensorBlocks } from "./page_tensor.js";
 
 const [CODE_PAGE, LONGEST_LINE] = [400, 2000];
+const REPEATED_TYPE = /(Tensor\[[^\]]*\]) \/\* ty=\1 \*\//g; // as in `code.py`
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 export class PageBlocks {
@@ -53,7 +54,7 @@ export class PageBlocks {
     const onPage = (table) => Object.fromEntries(lines.map((_, i) => [start + i, table[start + i]]));
     return {
       type: "code", wrap: false, ...props, start, picks: onPage(picks), marks: onPage(marks), whole: false,
-      lines: lines.map((line) => highlightedLine(clip(line), lang)),
+      lines: lines.map((line) => highlightedLine(props.wrap ? clip(line).replace(REPEATED_TYPE, "$1") : clip(line), lang)),
       pager: pagerOf("lines", state.page, CODE_PAGE, state.lines.length, (page) => (state.page = page), 1),
       on_fetch: (file) => (file ? saveFile(file, text) : copyText(text)),
     };

@@ -45,13 +45,19 @@ export class PaneView {
     next?.click();
   }
 
+  /** Opens the next tab or the one before, and leaves the focus where it is. */
+  turn(step) {
+    const tabs = [...this.tabs.children];
+    tabs.at((tabs.findIndex((tab) => tab.textContent === this.tab) + step) % tabs.length)?.click();
+  }
+
   update(data) {
     const focused = this.element.contains(document.activeElement) ? document.activeElement : null;
     this.header.update(data.header);
     if (this.titles !== (this.titles = data.tabs.join())) {
       const tab = (title) => {
         const onclick = () => this.app.command("tab", title);
-        return h("button", { role: "tab", "data-key": `tab ${title}`, onclick }, title);
+        return h("button", { role: "tab", "data-key": `tab ${title}`, style: `--letters:${title.length}`, onclick }, title);
       };
       this.tabs.replaceChildren(...data.tabs.map(tab));
     }

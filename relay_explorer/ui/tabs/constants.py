@@ -18,6 +18,8 @@ from relay_explorer.ui.tabs import Tab
 from relay_explorer.ui.tensor import TensorView
 
 _EVERY = "every consumer"
+COLUMNS = ["shape", "min", "max", "mean", "dtype", "used_by", "nonfinite", "meta", "placeholder"]
+"""A narrow pane shows only the first few."""
 
 
 class ConstantsTab(Tab):
@@ -48,7 +50,7 @@ class ConstantsTab(Tab):
             return [blocks.waiting("Reading the constants…")]
         hint = "Uniform tensors become scalar literals wherever no type changes"
         return [
-            self._table.render(table, pick=str),
+            self._table.render(table[COLUMNS], pick=str),
             blocks.row(
                 blocks.button("Inline uniform constants", ctx.ex.inline_constants, hint=hint)
             ),

@@ -20,8 +20,14 @@ _KEYS = {
     "↑ ↓ ← →": "move along edges, and among siblings",
     "+  −  0  F": "zoom in, out, to 100% and to fit",
     "/": "search",
+    "[  ]": "the tab before, the next tab",
 }
-_LIVE_KEYS = {"Enter": "fold or unfold the box", "Ctrl Z": "undo; with Shift, redo"}
+_LIVE_KEYS = {
+    "Enter": "fold or unfold the box",
+    "Delete": "delete the op",
+    "Ctrl Z": "undo; with Shift, redo",
+    "Esc": "select nothing; again, back to the notebook",
+}
 
 
 class NodeTab(Tab):
