@@ -83,7 +83,7 @@ class Bench:
         self.host_values: dict[Hashable, Values] = {}
         """What the host has computed from these inputs, which an earlier bench may have left."""
         self.slowest = 0.0
-        """Seconds, of the longest build and run that came to an end."""
+        """Seconds, of the longest build or trial that came to an end."""
         self._what, self._since = what, session.children.cancellations
         self._children = _Children(self)
         self._builder = Builder(session.dialect, self._children, lambda _: None)
@@ -98,6 +98,7 @@ class Bench:
             options = replace(options, target="llvm", remote=None)
         self._children.timeout = self.timeout and max(self.timeout, _HOST_SECONDS)
         build = self._builder.build(graph, options)
+        self.slowest = max(self.slowest, build.report.seconds)
         return self._builder.run(build, [inputs[node.id] for node in graph.inputs])
 
     def attempt(self, piece: Piece, source: Graph, about: str) -> Trial:
@@ -110,7 +111,7 @@ class Bench:
         try:
             self._children.timeout = self.timeout
             build = self._builder.build(piece.graph, options)
-            executor = build.plan.executor
+            executor, self.slowest = build.plan.executor, max(self.slowest, build.report.seconds)
             if build.plan.problem is not None:
                 raise build.plan.problem
             stage = "run"

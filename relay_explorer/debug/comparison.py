@@ -63,6 +63,7 @@ def compare(bench: Bench, inputs: Mapping[str, np.ndarray]) -> tuple[pd.DataFram
         results[partition].fail("build-error", str(partitions.no_codegen([backend], dialect.name)))
     values = reference.at_edges(bench, [call for calls in rounds for call in calls], inputs)
     pending = [[call for call in calls if call.callee not in absent] for calls in reversed(rounds)]
+    together = ""
     while pending:
         if not (calls := pending.pop()):
             continue
@@ -73,7 +74,11 @@ def compare(bench: Bench, inputs: Mapping[str, np.ndarray]) -> tuple[pd.DataFram
         elif len(calls) == 1:
             results[calls[0].callee].fail(trial.kind, trial.message)
         else:
+            together = trial.message
             pending += [calls[len(calls) // 2 :], calls[: len(calls) // 2]]
+    if together and all(result.kind in ("ok", "mismatch") for result in results.values()):
+        for result in results.values():
+            result.message = result.message or f"Right alone, but not with the others. {together}"
     return _table(bench, results), _overlay(bench, results)
 
 

@@ -46,6 +46,8 @@ def compare(
     with _bench(session, "Comparing", judge, timeout, progress) as bench:
         table, overlay = comparison.compare(bench, session.inputs(bench.graph, given)[0])
         results.comparison = table
+        if results.finding and results.finding.ok != table.ok.all():  # the codegen has changed
+            results.finding = None
     if latest(session) is results:
 
         def forget(event: Event) -> None:
@@ -65,8 +67,12 @@ def bisect(
     with _bench(session, "Bisecting", judge, timeout, progress) as bench:
         bisection = Bisection(bench, session.inputs(bench.graph, given)[0])
         bisection.run()
-        results.finding = Finding(bench, bisection)
-    return results.finding
+        finding = results.finding = Finding(bench, bisection)
+    if results.comparison is not None and finding.ok != results.comparison.ok.all():
+        results.comparison = None
+        session.overlays.pop(OVERLAY, None)
+    session.emit("finding", finding.headline)
+    return finding
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from models import module_of
 from tvm import relay
 
 import relay_explorer as rx
+from relay_explorer.debug import bisection
 from relay_explorer.debug.search import fewest
 from relay_explorer.examples import accelerator
 
@@ -214,3 +215,16 @@ def test_a_codegen_that_is_built_into_tvm():
     ex = rx.explore(offloaded("ccompiler", lambda y: relay.exp(y * y - y) + y), inputs=X)
     finding = ex.bisect()
     assert (finding.kind, finding.ops) == ("build-error", ("exp",))
+
+
+@pytest.mark.slow
+def test_under_a_long_limit_a_hang_is_sought_with_a_short_one(ex, monkeypatch):
+    monkeypatch.setattr(bisection, "_SHORTEST_LIMIT", 4)
+    monkeypatch.setattr(bisection, "_SLOWDOWN", 1)
+    accelerator.plant("run-hang", "multiply")
+    progress = []
+    unsubscribe = ex.subscribe(lambda event: progress.append(event.message))
+    finding = ex.bisect(timeout=20)
+    unsubscribe()
+    assert finding.ops == ("multiply",) and "after 20 s" in finding.message
+    assert any("making sure" in text for text in progress)

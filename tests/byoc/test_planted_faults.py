@@ -50,7 +50,7 @@ def test_both_are_sound_to_begin_with(resnet, int8):
 @pytest.mark.parametrize("fault", accelerator.KINDS)
 def test_in_resnet18(resnet, fault):
     accelerator.plant(fault, "nn.conv2d", where=DOWNSAMPLE)
-    finding = resnet.bisect(timeout=30 if "hang" in fault else None)
+    finding = resnet.bisect(timeout=20 if "hang" in fault else None)
     assert (finding.kind, finding.nodes) == (FOUND_AS[fault], (downsample(resnet),))
     assert finding.builds <= math.log2(sum(map(len, resnet.partitions.nodes))) + 5
 

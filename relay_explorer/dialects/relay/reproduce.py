@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import json
+import logging
 import os
 import pickle
 import platform
@@ -158,6 +159,7 @@ def main() -> int:
     parser.add_argument("--local", action="store_true", help="run here, and not on the device")
     arguments = parser.parse_args()
     os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or TVM downloads tuning logs
+    logging.getLogger("RPCServer").setLevel(logging.ERROR)
     tvm.autotvm.GLOBAL_SCOPE.silent = True
     fault = json.loads((HERE / "fault.json").read_text())
     if arguments.local and fault["remote"]:
