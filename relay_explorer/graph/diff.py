@@ -103,6 +103,8 @@ class Diff:
             told["op"] = f"{old.op} → {new.op}"
         elif names := [n for n in {**was, **now} if repr(was.get(n)) != repr(now.get(n))]:
             told["attrs"] = ", ".join(f"{n}: {was.get(n)!r} → {now.get(n)!r}" for n in names)
+        if {old.kind, new.kind} == {"param", "constant"}:
+            told["kind"] = f"{old.kind} → {new.kind}"
         if old.op == new.op and self._is_rewired(old, new):
             told["operands"] = f"reads {_listed(new.references)}, was {_listed(old.references)}"
         if old.type != new.type and (told or self._all_types or self._type_starts_at(old, new)):

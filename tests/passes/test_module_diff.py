@@ -119,6 +119,12 @@ def test_attributes_ops_operands_and_types():
     assert told(size=4) == [("type", "(2, 3) float32 → (2, 4) float32")]
 
 
+def test_binding_a_param_is_a_change():
+    module, params = models.mlp()
+    bound = relay.build_module.bind_params_by_name(module["main"], params)
+    assert list(rx.diff((module, params), bound).detail) == ["param → constant"]
+
+
 def test_a_long_chain():
     def chain(extra):
         value = relay.var("x", shape=(2,))

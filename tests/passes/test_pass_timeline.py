@@ -88,10 +88,8 @@ def test_what_a_pass_did(cnn):
 
 def test_a_quantized_model_can_be_stepped_through():
     ex = rx.explore(*models.int8_cnn())
-    told = {i: ex.pass_diff(i) for i in ex.passes.query("changed").index}
-    assert {"qnn.conv2d", "qnn.requantize"} <= set(ex.pass_diff("QnnCanonicalize").op) | {
-        detail.partition(" ")[0] for found in told.values() for detail in found.detail
-    }
+    told = " ".join(" ".join(ex.pass_diff(i).detail) for i in ex.passes.query("changed").index)
+    assert "qnn.conv2d" in told and "qnn.requantize" in told
     assert not any(op.startswith("qnn.") for op in ex.after("QnnCanonicalize").nodes.op)
 
 
