@@ -74,6 +74,8 @@ def explore(
             session.set_options(replace(session.options, remote=device))
     except ExplorerError as problem:
         raise LoadError(str(problem), problem.details) from None
+    if opened.plan is not None and explorer.plan is opened.plan:
+        session.build(to_read=True)  # it only finds the plan, and makes it the last build
     _prepare_runs(session, opened, inputs)
     _replay(explorer, session, opened)
     return explorer
@@ -85,7 +87,7 @@ def _prepare_runs(session: Session, opened: Opened, inputs: Any) -> None:
         inputs = opened.inputs
     if inputs is not None:
         session.given_inputs = by_id(inputs, graph, graph, LoadError)
-    checks.watch_placeholders(session, opened.plan)
+    checks.watch_placeholders(session)
     if opened.expected is not None:
         checks.check_first_run(session, opened.expected)
 

@@ -22,6 +22,7 @@ from relay_explorer.dialects.protocol import Dialect
 from relay_explorer.errors import BuildError, RunError
 from relay_explorer.graph.history import changed_constants
 from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.placeholders import refuse_prebuilt
 from relay_explorer.graph.plan import Kernel, Options, Plan, Report
 
 Result = TypeVar("Result")
@@ -81,6 +82,7 @@ class Builder:
             plan = None if fresh else self.known_plan(graph, options)
             compiled: tuple[str, ...] = ()
             if plan is None or not (plan.reusable or to_read):
+                refuse_prebuilt(graph)
                 fingerprint = self.dialect.fingerprint(options)
                 plan = self._make_plan(graph, options, fresh)
                 compiled = plan.compiled

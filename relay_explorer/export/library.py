@@ -16,6 +16,7 @@ _SUFFIXES = (".so", ".tar", ".dylib")
 def export(session: Session, path: Path) -> None:
     if path.suffix not in _SUFFIXES:
         raise ExplorerError(f"TVM loads a library by its suffix: name {path.name} .so or .tar.")
+    placeholders.refuse_prebuilt(session.graph)
     for absent in placeholders.behind(session.graph):
         if absent.kind == "function":
             raise BuildError(

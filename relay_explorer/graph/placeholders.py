@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from relay_explorer.errors import BuildError
 from relay_explorer.graph.nodes import MAIN, Graph, Node, post_order
 
 _NAMED = 3
@@ -11,7 +12,8 @@ _NAMED = 3
 
 def is_placeholder(node: Node) -> bool:
     if node.kind == "function":
-        return "Placeholder" in node.attrs
+        # A prebuilt kernel only ever runs from its own library, so its results are real.
+        return "Placeholder" in node.attrs and "Prebuilt" not in node.attrs
     return node.value is not None and node.value.placeholder
 
 
@@ -39,3 +41,14 @@ def caveat(graph: Graph, ids: Iterable[str] = (MAIN,)) -> str | None:
     more = f" and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
     listed = ", ".join(found[:_NAMED]) + more
     return f"depends on {'a placeholder' if len(found) == 1 else 'placeholders'} ({listed})"
+
+
+def refuse_prebuilt(graph: Graph) -> None:
+    """A kernel that is known only by its name cannot be compiled again."""
+    for name in graph.functions:
+        if "Prebuilt" in graph.nodes[name].attrs:
+            raise BuildError(
+                f"The library did not hold the ops of {name}, so it cannot be built again: it runs "
+                "only as it was opened, with any weights. For more, open the module itself.",
+                node=name,
+            )

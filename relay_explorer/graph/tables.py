@@ -11,6 +11,7 @@ import pandas as pd
 from relay_explorer.graph.calls import Call
 from relay_explorer.graph.listing import Names
 from relay_explorer.graph.nodes import Graph, Node
+from relay_explorer.graph.placeholders import is_placeholder
 from relay_explorer.graph.plan import Plan
 from relay_explorer.graph.types import TensorType, TupleType, Type, leaf_types, shape_text
 
@@ -44,11 +45,12 @@ def nodes(graph: Graph, names: Names) -> pd.DataFrame:
             graph.backend(node),
             names.printed.get(node.id, ""),
             node.error,
+            is_placeholder(graph.nodes[node.callee] if node.callee else node),
         )
 
     return table(
         (row(node) for node in graph.order if node.scope),
-        "id kind op function inputs shape dtype layer backend printed_as error",
+        "id kind op function inputs shape dtype layer backend printed_as error placeholder",
     )
 
 

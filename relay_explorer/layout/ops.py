@@ -58,8 +58,12 @@ class _Drawing:
             self.alias[call.id] = function.result
             self.alias.update(zip(function.params, call.inputs, strict=True))
         self.in_rows: set[str] = set()
+        # An absent function's body is made up, so only its calls are drawn.
+        absent = {n.id for n in graph.order if n.kind == "function" and "Placeholder" in n.attrs}
         for node in graph.order:
-            if node.kind == "function":
+            if node.id in absent or node.scope in absent:
+                self.in_rows.add(node.id)
+            elif node.kind == "function":
                 self.add_function(node)
             elif node.id not in self.alias and node.kind not in _VALUES:
                 self.add(self.card(node))
@@ -106,8 +110,6 @@ class _Drawing:
             title = "output" if node.id == MAIN else "return"
             card = Card(node.id, node.id, "pill", "io", title, box=self.box_of(node.id))
             card.flag = "error" if node.error else ""
-            if node.attrs.get("Placeholder"):
-                card.flag = "placeholder"
             self.connect(card, [(node.result, "")])
             self.add(card)
 
@@ -128,7 +130,11 @@ class _Drawing:
         elif node.kind == "if":
             labels = ["if", "then", "else"]
         elif node.kind == "call":
+            callee = self.graph.nodes.get(node.callee)
             card.title = clipped(f"call {node.callee or node.op}", 40)
+            if callee is not None and "Placeholder" in callee.attrs:
+                card.title = clipped(callee.name.removeprefix("tvmgen_default_"), 40)
+                card.flag = card.flag or ("placeholder" if "Compiler" in callee.attrs else "")
         else:
             card.title = clipped(node.op or node.callee or node.name or node.kind)
         if node.layer and card.form == "card":

@@ -48,6 +48,7 @@ def _open_file(path: Path, request: Request) -> Opened:
         return onnx_models.open_file(path, request)
     if kind == "tflite":
         require_package("tflite", "a TFLite model")
+        request.refuse_params(path.name)
         return request.imported(
             f"Importing {path.name}", lambda: request.dialect.from_tflite(path.read_bytes())
         )

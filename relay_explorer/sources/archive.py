@@ -119,8 +119,7 @@ def _write_arrays(archive: zipfile.ZipFile, arrays: Sequence[np.ndarray]) -> lis
 
 
 def load(path: Path, request: Request) -> Opened:
-    if request.params:
-        raise LoadError(f"{path.name} holds its own params. Change them with `set_constant`.")
+    request.refuse_params(path.name)
     try:
         with files.zipped(path) as archive:
             manifest = json.loads(_text(archive, files.MANIFEST, path))

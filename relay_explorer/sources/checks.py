@@ -8,7 +8,6 @@ import numpy as np
 
 from relay_explorer.errors import ExplorerError
 from relay_explorer.graph import placeholders
-from relay_explorer.graph.plan import Plan
 from relay_explorer.graph.tables import describe
 from relay_explorer.graph.tensors import is_float, largest_difference
 from relay_explorer.session import Run, Session
@@ -16,15 +15,8 @@ from relay_explorer.session import Run, Session
 _TOLERANCE = {2: 3e-2, 4: 1e-3, 8: 1e-3}  # by a float's bytes, relative to the largest output
 
 
-def watch_placeholders(session: Session, adopted: Plan | None) -> None:
-    """A library's own plan runs its real kernels, for which the graph has only stand-ins."""
-
-    def check(run: Run) -> str | None:
-        if adopted is not None and session.builder.known_plan(run.graph, run.options) is adopted:
-            return None
-        return placeholders.caveat(run.graph)
-
-    session.run_checks.append(check)
+def watch_placeholders(session: Session) -> None:
+    session.run_checks.append(lambda run: placeholders.caveat(run.graph))
 
 
 def check_first_run(session: Session, expected: Sequence[np.ndarray]) -> None:

@@ -115,7 +115,9 @@ def kind_of(path: Path) -> Kind:
     if promised := _BINARY_SUFFIXES.get(path.suffix.lower()):
         raise LoadError(f"{path.name} is no {promised}, or is truncated: it does not begin as one.")
     if not is_text:
-        raise LoadError(f"{path.name} is of an unknown format. These open: {KINDS_TAKEN}.")
+        raise LoadError(
+            f"{path.name} is no text, and of an unknown format. These open: {KINDS_TAKEN}."
+        )
     return "text"
 
 

@@ -37,8 +37,7 @@ def open_file(path: Path, kind: files.Kind, request: Request) -> Opened:
 
 
 def _in_folder(what: str, source: Callable[[Path], Any], request: Request) -> Opened:
-    if request.params:
-        raise LoadError("A build holds its own params. Leave `params` out.")
+    request.refuse_params("A build")
     folder = Path(tempfile.mkdtemp(prefix="relay-explorer-"))
     try:
         opened = request.imported(what, lambda: request.dialect.from_built(source(folder), folder))

@@ -53,6 +53,7 @@ def _load(path: Path) -> Any:
 def _import(model: Any, request: Request) -> Imported:
     import onnx
 
+    request.refuse_params("An ONNX model")
     if not model.graph.output:
         raise LoadError("The ONNX model is empty: its graph has no output.")
     if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):

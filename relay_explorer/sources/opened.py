@@ -62,6 +62,10 @@ class Request:
         if not self.trust:
             raise LoadError(f"{name} {why}. If you trust its author, open it with trust=True.")
 
+    def refuse_params(self, name: str, remedy: str = "Change them with `set_constant`.") -> None:
+        if self.params:
+            raise LoadError(f"{name} holds its own weights, and takes no `params`. {remedy}")
+
     def require_dialect(self, name: str, dialect: str) -> None:
         if dialect != self.dialect.name:
             raise LoadError(

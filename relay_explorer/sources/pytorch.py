@@ -50,8 +50,7 @@ def _require_examples(request: Request) -> None:
             "A PyTorch model needs example inputs, as in "
             "rx.explore(model, inputs=torch.randn(1, 3, 224, 224))."
         )
-    if request.params:
-        raise LoadError("A PyTorch model holds its own weights. Pass examples as `inputs=`.")
+    request.refuse_params("A PyTorch model", "Pass examples as `inputs=`.")
 
 
 def _on_cpu(examples: Any) -> Any:

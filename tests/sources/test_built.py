@@ -55,6 +55,18 @@ def test_a_build_can_be_edited(factory):
     np.testing.assert_array_equal(ex.run(INPUTS)[0], np.maximum(INPUTS["x"], 0))
 
 
+def test_a_build_shows_the_ops_of_its_partitions():
+    x = relay.annotation.compiler_begin(relay.var("x", shape=(2, 4)), "ccompiler")
+    square = relay.annotation.compiler_end(x * x, "ccompiler")
+    ex = rx.explore(plain_build(relay.transform.PartitionGraph()(models.module_of(-square))))
+    assert list(ex.kernels.backend) == ["ccompiler", "host"]
+    (product,) = ex.placement.query("status == 'offloaded'").index
+    assert ex.nodes.op[product] == "multiply" and "ccompiler_main_0" in ex.source(product)
+    np.testing.assert_array_equal(ex.run(INPUTS)[0], -(INPUTS["x"] ** 2))
+    ex.to_host()
+    np.testing.assert_array_equal(ex.run(INPUTS)[0], -(INPUTS["x"] ** 2))
+
+
 def test_the_old_triple(factory):
     ex = rx.explore((factory.get_graph_json(), factory.get_lib(), factory.get_params()))
     assert_is_that_build(ex, factory)
@@ -79,8 +91,12 @@ def test_an_exported_library_takes_trust_and_has_no_source(name, factory, tmp_pa
     ex = rx.explore(tmp_path / name, trust=True)
     assert [path.name for path in tmp_path.iterdir()] == [name]
     assert_is_that_build(ex, factory)
+    assert "zeros" not in ex.to_graphviz().source
     with pytest.raises(rx.ExplorerError, match="holds no source"):
         ex.source("%0")
+    ex.cut("%0")
+    with pytest.raises(rx.BuildError, match="cannot be built again"):
+        ex.run(INPUTS)
     whole = (tmp_path / name).read_bytes()
     (tmp_path / name).write_bytes(whole[: len(whole) // 3])
     with pytest.raises(rx.LoadError, match="truncated"):

@@ -82,6 +82,11 @@ def test_a_traced_module_opens_and_its_file_takes_trust(tmp_path):
     assert_matches(ex, traced(x))
 
 
+def test_a_scripted_module():
+    model, x = nn.Sequential(nn.ReLU(), nn.Linear(4, 2)).eval(), example(3, 4)
+    assert_matches(rx.explore(torch.jit.script(model), x), model(x))
+
+
 def test_an_lstm_with_its_state():
     torch.manual_seed(0)
     model, x, state = (

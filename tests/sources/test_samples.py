@@ -77,6 +77,7 @@ def test_odd_names():
 def test_an_absent_function_is_a_placeholder_partition():
     ex = opened("terminal_wrapped")
     assert ex.nodes.backend["%1"] == "npu"
+    assert ex.nodes.placeholder["%1"] and not ex.nodes.placeholder["%2"]
     assert ex.nodes.layer["%v_param_1"] == "net/fc1/MatMul"
     ex.delete("result")
     assert str(ex.graph.main.type) == "(1, 4) int32"
@@ -145,6 +146,8 @@ CHANGES = {
     ),
     "html": lambda text: text.replace(">", "&gt;").replace('"', "&quot;"),
     "mentioned": lambda text: f"Why does my def @main(...) fail?\n\n{text}\n\n- Thanks (a lot)",
+    "padded": lambda text: text.replace("\n", "  \n"),
+    "wrapped again": lambda text: hard_wrapped(text, 50),
     "double spaced": lambda text: text.replace("\n", "\n\n"),
 }
 

@@ -162,6 +162,11 @@ def test_attributes_that_the_printer_hides_or_that_ops_do_not_register():
             assert "required field" in str(problem), name
 
 
+def test_the_spans_of_tvm_s_own_parser_are_no_layers():
+    module = relay.parse(f'#[version = "0.0.5"]\ndef @main({X}) {{ exp(%x) }}')
+    assert set(rx.explore(module).nodes.layer) == {""}
+
+
 def test_split_without_types_says_that_it_guessed():
     imported = read(str(relay.split(relay.var("x", shape=(6,)), 3)[2]))
     assert any("3 sections, guessed" in repair.what for repair in imported.repairs)
@@ -215,6 +220,7 @@ def test_a_large_placeholder_takes_no_memory():
             "fn () { meta[relay.Constant][0] /* ty=Tensor[(99999, 99999), int8] */ }",
             "more than 4,294",
         ),
+        ("%0 = exp(1f);" * 500_001 + "%0", "limit of 500,000"),
         ("Dear colleague,\nhello.", "no Relay text"),
         (" \n", "empty"),
         ("@I.ir_module\nclass Module:\n  pass", r'pip install "\.\[relax\]"'),

@@ -135,7 +135,8 @@ class _Reader:
             if self.handles.type_key(span) == "SequentialSpan":
                 first = next(iter(self.handles.items(self.handles.get(span, "spans"))), 0)
             source = self.handles.get(first, "source_name") if first else 0
-            self.layers[span] = self.handles.string(source, "name") if source else ""
+            name = self.handles.string(source, "name") if source else ""
+            self.layers[span] = "" if name == "from_string" else name  # `relay.parse`'s, no layer
         return self.layers[span]
 
 

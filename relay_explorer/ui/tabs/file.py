@@ -22,6 +22,8 @@ class FileTab(Tab):
 
     def __init__(self) -> None:
         self._names = {"Save": "work.rxz", "Export": "model.so"}
+        self._names |= {"Write page": "model.html", "Write figure": "model.svg"}
+        self._weights = False
         self._outcomes: dict[str, Block] = {}
         self._known: set[Path] = set()
 
@@ -42,14 +44,35 @@ class FileTab(Tab):
             blocks.heading("Library"),
             blocks.text("The edited model and its weights, as a .so or a .tar.", tone="muted"),
             *self._writer(ctx, "Library", "Export", ex.export_library),
+            *self._for_others(ctx),
             *_placeholders(ctx),
             *_repairs(ctx),
         ]
+
+    def _for_others(self, ctx: Context) -> Blocks:
+        def page(path: Path) -> Path:
+            return ctx.ex.export_html(path, self._weights)
+
+        def figure(path: Path) -> Path:
+            return ctx.ex.export_svg(path, cards=ctx.view.cards, boxes=ctx.view.boxes)
+
+        field, outcome = self._writer(ctx, "Page", "Write page", page)
+        return [
+            blocks.heading("For others"),
+            blocks.text("A page that needs no Python, and a figure for slides.", tone="muted"),
+            blocks.row(field, blocks.checkbox("with weights", self._weights, self._take_weights)),
+            outcome,
+            *self._writer(ctx, "Figure", "Write figure", figure),
+        ]
+
+    def _take_weights(self, weights: bool) -> None:
+        self._weights = weights
 
     def _writer(self, ctx: Context, label: str, verb: str, write: Callable[[Path], Path]) -> Blocks:
         def work(path: Path) -> None:
             # The tab lists the placeholders; a warning would land under some cell.
             warnings.filterwarnings("ignore", "This library depends", module=__name__)
+            warnings.filterwarnings("ignore", "The page has no", module=__name__)  # it says so
             self._outcomes[verb] = blocks.note(f"Wrote {write(path).resolve()}", "good")
 
         def submit(typed: str) -> None:

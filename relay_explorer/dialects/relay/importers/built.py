@@ -21,9 +21,11 @@ from tvm.runtime import Module, vm
 from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.dialects.protocol.sources import Imported, Repair
 from relay_explorer.dialects.relay import graph_json, kernels, program, reader
+from relay_explorer.dialects.relay.exprs import relay_functions
 from relay_explorer.dialects.relay.handles import address
 from relay_explorer.dialects.relay.importers.emitted import Emitted
 from relay_explorer.dialects.relay.importers.executed import Executed, fused_function
+from relay_explorer.dialects.relay.inference import checked
 from relay_explorer.errors import LoadError, RunError
 from relay_explorer.graph.nodes import HOST, Graph
 from relay_explorer.graph.plan import NOP, Held, Kernel, Options, Plan, Status, Step
@@ -42,6 +44,7 @@ class _Build:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     target: Any = None
     file: Path | None = None
+    partitions: Mapping[str, Any] = field(default_factory=dict)
 
 
 def accepts(source: object) -> bool:
@@ -55,7 +58,7 @@ def read(source: Any, folder: Path) -> Imported:
     build = _parts(source)
     try:
         document = json.loads(build.graph_json)
-        executed = Executed(document, build.metadata)
+        executed = Executed(document, build.metadata, build.partitions)
     except (ValueError, KeyError, IndexError, TypeError) as problem:
         raise LoadError(f"The build's graph JSON is damaged: {tvm_reason(problem)}") from None
     graph = reader.read(executed.module, build.params)
@@ -85,8 +88,9 @@ def _parts(source: Any) -> _Build:
         )
     if isinstance(source, ExecutorFactoryModule) and hasattr(source, "graph_json"):
         metadata = {str(name): info for name, info in source.function_metadata.items()}
+        target, partitions = _target(source.target), _partitions(source.ir_mod)
         return _Build(
-            source.graph_json, source.lib, source.params, metadata, _target(source.target)
+            source.graph_json, source.lib, source.params, metadata, target, None, partitions
         )
     if isinstance(source, Module) and source.type_key == "GraphExecutorFactory":
         params = {str(name): value for name, value in source["get_graph_params"]().items()}
@@ -105,6 +109,13 @@ def _parts(source: Any) -> _Build:
         "This was built for the VM or the AOT executor, and keeps no graph of its kernels. "
         "Pass the module and params that you built it from."
     )
+
+
+def _partitions(module: Any) -> dict[str, Any]:
+    """The passes leave a partition alone, so the module that was built still tells its ops."""
+    names = [name for name, f in relay_functions(module).items() if "Compiler" in (f.attrs or {})]
+    typed = checked(module) if names else module
+    return {str(typed[name].attrs.get("global_symbol", name)): typed[name] for name in names}
 
 
 def _loaded(path: Path) -> tuple[Any, Path]:
@@ -133,7 +144,8 @@ def _plan(build: _Build, document: dict[str, Any], executed: Executed, graph: Gr
     inner: dict[str, list[str]] = {}
     for node in graph.order:
         if node.kind == "op":
-            inner.setdefault(node.scope, []).append(node.id)
+            for function in graph.enclosing(node):
+                inner.setdefault(function.id, []).append(node.id)
     called = [(i, node) for i, node in enumerate(document["nodes"]) if node["op"] != "null"]
     step_of = {number: step for step, (number, _) in enumerate(called)}
     emitted = Emitted(build.library)
@@ -142,7 +154,7 @@ def _plan(build: _Build, document: dict[str, Any], executed: Executed, graph: Gr
     steps, values = [], []
     for (_, entry), expr in zip(called, executed.calls, strict=True):
         name, call = entry["attrs"]["func_name"], graph.nodes[ids[address(expr)]]
-        backend = entry["attrs"].get("Compiler", HOST)
+        backend = entry["attrs"].get("Compiler") or graph.backend(call)
         is_open = call.callee and "Placeholder" not in graph.nodes[call.callee].attrs
         nodes = inner.get(call.callee, []) if is_open else [call.id]
         fate: Status = "no-op" if name == NOP else "kernel" if backend == HOST else "offloaded"

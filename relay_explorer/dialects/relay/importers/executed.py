@@ -25,15 +25,20 @@ def fused_function(info: Any) -> Any:
 class Executed:
     """`calls` has an expression for each step. A kernel that is only a name gets a placeholder."""
 
-    def __init__(self, document: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        document: Mapping[str, Any],
+        metadata: Mapping[str, Any],
+        partitions: Mapping[str, Any],
+    ) -> None:
         attrs, rows = document["attrs"], document["node_row_ptr"]
         self._types = [
             relay.TensorType(shape, "bool" if dtype == "uint1" else dtype)
             for shape, dtype in zip(attrs["shape"][1], attrs["dltype"][1], strict=True)
         ]
-        self._metadata = metadata
+        self._metadata, self._partitions = metadata, partitions
         self._saved: dict[str, str | None] = {}
-        self._opaque: dict[str, tuple[Any, Any]] = {}
+        self._globals: dict[str, tuple[Any, Any]] = {}
         self.params: list[Any] = []
         self.calls: list[Any] = []
         tensors: list[Any] = []
@@ -51,7 +56,7 @@ class Executed:
         main = relay.Function(
             self.params, outputs[0] if len(outputs) == 1 else relay.Tuple(outputs)
         )
-        self.module = tvm.IRModule({relay.GlobalVar("main"): main, **dict(self._opaque.values())})
+        self.module = tvm.IRModule({relay.GlobalVar("main"): main, **dict(self._globals.values())})
 
     def _call(
         self, name: str, read: list[int], tensors: list[Any], results: list[Any]
@@ -60,6 +65,12 @@ class Executed:
         result = results[0] if len(results) == 1 else relay.TupleType(results)
         if name == NOP:
             return relay.reshape(operands[0], [int(size) for size in result.shape]), result
+        if operands and (partition := self._partitions.get(name)) is not None:
+            wanted = [param.checked_type for param in partition.params]
+            if sum(len(_leaves(operands[0], type_)) for type_ in wanted) == len(operands):
+                flat = iter(operands)
+                callee, _ = self._globals.setdefault(name, (relay.GlobalVar(name), partition))
+                return callee(*(_gathered(flat, type_) for type_ in wanted)), partition.ret_type
         if name not in self._saved:
             function = fused_function(self._metadata.get(name))
             self._saved[name] = None if function is None else tvm.ir.save_json(function)
@@ -67,15 +78,15 @@ class Executed:
             function, flat = tvm.ir.load_json(saved), iter(operands)  # a copy for each call
             arguments = [_gathered(flat, param.type_annotation) for param in function.params]
             return relay.Call(function, arguments), function.ret_type
-        if name not in self._opaque:
-            self._opaque[name] = relay.GlobalVar(name), self._placeholder(name, read, results)
-        return relay.Call(self._opaque[name][0], operands), result
+        if name not in self._globals:
+            self._globals[name] = relay.GlobalVar(name), self._placeholder(name, read, results)
+        return relay.Call(self._globals[name][0], operands), result
 
     def _placeholder(self, name: str, read: list[int], results: list[Any]) -> Any:
         params = [relay.Var(f"arg{i}", self._types[index]) for i, index in enumerate(read)]
         zeros = [relay.zeros([int(size) for size in t.shape], t.dtype) for t in results]
         one = tvm.tir.IntImm("int32", 1)
-        attrs = tvm.ir.make_node("DictAttrs", Placeholder=one, global_symbol=name)
+        attrs = tvm.ir.make_node("DictAttrs", Placeholder=one, Prebuilt=one, global_symbol=name)
         return relay.Function(
             params, zeros[0] if len(zeros) == 1 else relay.Tuple(zeros), attrs=attrs
         )

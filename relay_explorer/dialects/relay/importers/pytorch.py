@@ -30,6 +30,7 @@ def read(model: Any, examples: Mapping[str, Any]) -> Imported:
                 told = f"tracing fixed a Python value or branch to the example's, at {place}"
                 repairs.append(Repair(None, told))
     _use_pytorch_names(frontend, _Layers(model))
+    _decide_fixed_branches(frontend)
     types = [
         (name, (tuple(example.shape), str(example.dtype).removeprefix("torch.")))
         for name, example in examples.items()
@@ -41,6 +42,21 @@ def read(model: Any, examples: Mapping[str, Any]) -> Imported:
             raise unsupported("PyTorch", ops) from None
         raise
     return Imported(reader.read(module, params), tuple(repairs))
+
+
+def _decide_fixed_branches(frontend: Any) -> None:
+    """A scripted module has branches such as `if inplace:`, on which TVM's importer fails."""
+    import torch
+
+    run_passes = frontend._run_jit_passes
+
+    def also_folding(graph: Any, *others: Any) -> None:
+        run_passes(graph, *others)
+        if graph.findAllNodes("prim::If"):
+            torch._C._jit_pass_constant_propagation_immutable_types(graph)
+            run_passes(graph, *others)
+
+    frontend._run_jit_passes = also_folding
 
 
 class _Layers:

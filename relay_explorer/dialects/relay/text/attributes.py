@@ -196,7 +196,8 @@ def recover_split(pairs: dict[str, Any], result: Any, fields_read: Callable[[], 
         if not count:
             raise ValueError("the number of sections")
         pairs["indices_or_sections"] = Number(count, "int32")
-        return f"{count} sections, {basis if parts else 'guessed from the last one that is read'}"
+        basis = basis if parts else "guessed from the last one that is read"
+        return f"{count} section{'s' * (count > 1)}, {basis}"
     try:
         axis = int(pairs["axis"].value) if "axis" in pairs else 0
         indices = list(accumulate(int(part.shape[axis].value) for part in parts[:-1]))

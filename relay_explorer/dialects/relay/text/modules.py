@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 from tvm import relay
 
+from relay_explorer.dialects.relay.exprs import MOST_EXPRESSIONS
 from relay_explorer.dialects.relay.text.calls import GLOBAL
 from relay_explorer.dialects.relay.text.expressions import ExpressionParser
 from relay_explorer.dialects.relay.text.metadata import Metadata
@@ -50,7 +51,11 @@ def parse(pasted: Pasted) -> tuple[Any, ExpressionParser]:
     start = find_start(pasted)
     metadata = Metadata(pasted, start)
     if metadata.start - start > LONGEST_CODE:
-        raise LoadError(f"The text has more than {LONGEST_CODE >> 20} MB before its metadata.")
+        raise LoadError(
+            f"The text is past the limit of {LONGEST_CODE >> 20} MB before its metadata."
+        )
+    if pasted.text.count(" = ", start, metadata.start) > MOST_EXPRESSIONS:
+        raise LoadError(f"The text has more than the limit of {MOST_EXPRESSIONS:,} expressions.")
     for mentions in range(_MOST_MENTIONS + 1):
         known = len(pasted.repairs)
         reader = _ModuleReader(Tokens(pasted, start), metadata)

@@ -12,6 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 from relay_explorer.dialects.protocol.sources import Repair
 from relay_explorer.errors import LoadError
@@ -30,6 +31,15 @@ _FIRST_LINE = re.compile(
     r"^(.{1,200}?)(?:#\[version|def @|fn \(%|free_var %|type \w+[\[ ])", re.MULTILINE
 )
 _EXCERPT = 36
+
+
+class _Wrapping(NamedTuple):
+    """The usual length of an unfinished line, and the spaces that all lines were given."""
+
+    width: int
+    is_hard: bool
+    indent: int
+    padding: int
 
 
 class Pasted:
@@ -98,19 +108,24 @@ class Pasted:
 
     def _gap(self, index: int) -> str:
         """A line cut at the full width was cut inside a word, unless a space shows otherwise."""
-        before, after = self._lines[index - 1], self._lines[index]
-        width, indent = self._wrapping
-        spaced = len(before) < width or before[-1:].isspace() or _indent(after) > indent
-        return " " if spaced and after.strip() else ""
+        before, after, wrap = self._lines[index - 1], self._lines[index], self._wrapping
+        # A terminal drops a space that ends a line, and a wrap between words any line's last.
+        dropped = len(before) == wrap.width - 1 if wrap.is_hard else len(before) < wrap.width
+        shown = _padding(before) > wrap.padding or _indent(after) > wrap.indent
+        return " " if (dropped or shown) and after.strip() else ""
 
     @cached_property
-    def _wrapping(self) -> tuple[int, int]:
-        """The usual length of an unfinished line, and the usual indent of the line after it."""
+    def _wrapping(self) -> _Wrapping:
         pairs = list(zip(self._lines, self._lines[1:], strict=False))
         lengths = Counter(len(line) for line, _ in pairs if line.rstrip()[-1:] not in ";{}")
         width = max(lengths, key=lambda length: lengths[length] * length, default=0)
         indents = Counter(_indent(after) for line, after in pairs if len(line) == width)
-        return width, min(indents, key=lambda indent: (-indents[indent], indent), default=0)
+        return _Wrapping(
+            width,
+            is_hard=lengths[width] >= max(3, 0.4 * lengths.total()),
+            indent=min(indents, key=lambda indent: (-indents[indent], indent), default=0),
+            padding=min((_padding(line) for line, _ in pairs if line.strip()), default=0),
+        )
 
     def mended(self, position: int, what: str) -> None:
         self.repairs.append(Repair(self.line(position), what))
@@ -131,3 +146,7 @@ class Pasted:
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
+
+
+def _padding(line: str) -> int:
+    return len(line) - len(line.rstrip())

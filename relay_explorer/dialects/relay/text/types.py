@@ -55,7 +55,7 @@ class TypeParser:
     def in_comment(self, tokens: Tokens) -> Any:
         """The type in the comment after the last token, or None. A comment is never an error."""
         at = tokens.comment().type_at
-        known = dict(self._first_use)
+        known, self._first_use = self._first_use, {}
         try:
             return None if at is None else self.type(Tokens(tokens.pasted, at))
         except LoadError:
