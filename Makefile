@@ -35,6 +35,7 @@ test-slow: $(VENV_relay)/.all
 bench: $(VENV_relay)/.all $(VENV_relax)/.all
 	$(RELAY)/python tests/benchmarks/bench_builds.py
 	$(RELAY)/python tests/benchmarks/bench_graphs.py
+	$(RELAY)/python tests/benchmarks/bench_passes.py
 	$(RELAX)/python tests/benchmarks/bench_relax.py
 
 # After upgrading packages in both environments, this records their versions.

@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 class Event:
     """Progress with no message means that the work is over, however it ended."""
 
-    kind: Literal["edit", "options", "build", "run", "progress", "overlay"]
+    kind: Literal["edit", "options", "build", "run", "progress", "overlay", "finding"]
     message: str = ""
 
 

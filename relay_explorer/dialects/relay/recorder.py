@@ -14,13 +14,12 @@ from relay_explorer.dialects.protocol.passes import Parcel, PassRun, Recording
 from relay_explorer.dialects.relay import options, parcels
 from relay_explorer.dialects.relay.exprs import Expr
 from relay_explorer.dialects.relay.fused import Fused
-from relay_explorer.dialects.relay.tracer import Tracer
+from relay_explorer.dialects.relay.tracer import SEQUENCES, Tracer
 from relay_explorer.errors import BuildError
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Options
 from relay_explorer.graph.recipes import Recipe
 
-_SEQUENCES = ("sequential", "FoldScaleAxis", "qnn.Legalize")
 _LOWERING = ("LowerTE", "RelayToTIRTargetHook")
 
 
@@ -75,7 +74,7 @@ class _Recorder:
             with options.pass_context(chosen, instruments):
                 optimize(self.tracer.module, chosen.target)
         except Exception as failure:
-            inside = [name for name, _ in self._running if name not in _SEQUENCES]
+            inside = [name for name, _ in self._running if name not in SEQUENCES]
             where = f"The pass {inside[0]}" if inside else "The build"
             self.problem = BuildError(f"{where} failed: {tvm_reason(failure)}", str(failure))
 
@@ -86,8 +85,8 @@ class _Recorder:
         self._paused_for += time.perf_counter() - self._paused_at
 
     def _is_listed(self, name: str) -> bool:
-        at_top = all(outer in _SEQUENCES for outer, _ in self._running)
-        return at_top and name not in _SEQUENCES and not self._lowering
+        at_top = all(outer in SEQUENCES for outer, _ in self._running)
+        return at_top and name not in SEQUENCES and not self._lowering
 
     def _enter(self, module: Any, name: str) -> None:
         self._lowering |= name in _LOWERING and self._is_listed(name)

@@ -18,7 +18,7 @@ from relay_explorer.dialects.relay.writer import Written
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Held
 
-_SEQUENCES = ("sequential", "FoldScaleAxis", "qnn.Legalize")
+SEQUENCES = ("sequential", "FoldScaleAxis", "qnn.Legalize")
 _TAGGED_KINDS = ("op", "call", "tuple", "getitem", "if")
 
 
@@ -117,10 +117,10 @@ class Tracer:
         return not (name == "LabelOps" and self._hollow)  # it hashes every weight, only to label
 
     def _at_top(self) -> bool:
-        return all(name in _SEQUENCES for name in self._running)
+        return all(name in SEQUENCES for name in self._running)
 
     def _follows(self, name: str) -> bool:
-        return not self._lowering and name not in ("InferType", *_SEQUENCES) and self._at_top()
+        return not self._lowering and name not in ("InferType", *SEQUENCES) and self._at_top()
 
     def _before_pass(self, name: str, module: Any) -> None:
         if name == "FoldConstant" and self._shortcuts:
