@@ -52,8 +52,8 @@ def compare(
 
         def forget(event: Event) -> None:
             if event.kind in ("edit", "options"):
-                session.overlays.pop(OVERLAY, None)
                 unsubscribe()
+                _clear_overlay(session)
 
         unsubscribe = session.subscribe(forget)
         session.show_overlay(OVERLAY, overlay)
@@ -70,9 +70,14 @@ def bisect(
         finding = results.finding = Finding(bench, bisection)
     if results.comparison is not None and finding.ok != results.comparison.ok.all():
         results.comparison = None
-        session.overlays.pop(OVERLAY, None)
+        _clear_overlay(session)
     session.emit("finding", finding.headline)
     return finding
+
+
+def _clear_overlay(session: Session) -> None:
+    if session.overlays.pop(OVERLAY, None) is not None:
+        session.emit("overlay", OVERLAY)
 
 
 @contextlib.contextmanager

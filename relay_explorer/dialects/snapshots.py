@@ -48,6 +48,8 @@ def _behind(call: Callable[[], object]) -> Any:
         caller = frame.f_back
         if event != "call" or caller is None or _is_ours(frame) or _home(frame) in _TVM:
             return
+        if _home(frame) in sys.stdlib_module_names:  # a compiled FFI calls it to convert arguments
+            return
         # A compiled FFI has no frame of its own between the call and the function.
         if "local_pyfunc" in caller.f_code.co_freevars or _is_ours(caller):
             frames.append(frame)

@@ -98,7 +98,7 @@ class _Drawing:
             if "Compiler" in node.attrs:
                 backend = str(node.attrs["Compiler"])
                 box.kind, box.tone = "partition", self.tones.index(backend)
-                box.title = f"{backend} · {node.id}"
+                box.title = f"{backend} · {node.id.removeprefix('@tvmgen_default_')}"
             elif "Composite" in node.attrs:
                 box.kind, box.title = "composite", str(node.attrs["Composite"])
             elif not node.id.startswith("@"):
