@@ -29,7 +29,7 @@ _VECTOR_TYPE = re.compile(r"\b(float|half|double|u?int\d+_t)\d+\b")
 class Library:
     """What each dialect's `Plan.program` extends.
 
-    `files` are objects and C sources, which `flags` compile. `device` is where it runs, if not here.
+    `files` are objects and C sources, which `flags` compile. `device` is a remote one.
     """
 
     no_vectors: ClassVar[str] = "tir.disable_vectorize"
@@ -134,8 +134,8 @@ def link(program: Library) -> None:
     except RuntimeError as problem:
         lines = str(problem).splitlines()
         errors = [line.partition("error: ")[2] for line in lines if "error: " in line]
-        causes = [line for line in lines if "multiple definition" in line or "cannot find" in line]
-        reason = (causes or errors or [tvm_reason(problem)])[0].rpartition("): ")[2]
+        causes = re.findall(r"multiple definition of [^;\n]+|cannot find .+", str(problem))
+        reason = (causes or errors or [tvm_reason(problem)])[0]
         advice = (
             f'For the C target, pass config={{"{program.no_vectors}": True}}.'
             if _VECTOR_TYPE.search(reason)

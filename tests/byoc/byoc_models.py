@@ -93,3 +93,14 @@ def wrap_accelerator(before):
         return codegen(function)
 
     tvm.register_func("relay.ext.demo", wrapped, override=True)
+
+
+def rewrite_c(change):
+    """The accelerator emits `change(source)` in place of each C source."""
+    codegen = tvm.get_global_func("relay.ext.demo")
+
+    def wrapped(function):
+        source, symbol = change(codegen(function).get_source()), function.attrs["global_symbol"]
+        return tvm.get_global_func("runtime.CSourceModuleCreate")(source, "cc", [symbol], [])
+
+    tvm.register_func("relay.ext.demo", wrapped, override=True)

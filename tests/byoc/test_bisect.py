@@ -3,7 +3,6 @@ import threading
 
 import numpy as np
 import pytest
-import tvm
 from byoc_models import (
     X,
     branches,
@@ -11,6 +10,7 @@ from byoc_models import (
     explore,
     id_of,
     offloaded,
+    rewrite_c,
     two_stages,
     wrap_accelerator,
 )
@@ -154,13 +154,7 @@ def test_cancel(ex):
 
 @pytest.mark.slow
 def test_a_partition_that_spoils_its_input_is_found_in_place():
-    codegen = tvm.get_global_func("relay.ext.demo")
-
-    def scribbling(function):
-        source = codegen(function).get_source().replace("  return 0;", "in0[0] = 99; return 0;")
-        return tvm.get_global_func("runtime.CSourceModuleCreate")(source, "cc", ["part"], [])
-
-    tvm.register_func("relay.ext.demo", scribbling, override=True)
+    rewrite_c(lambda c: c.replace("  return 0;", "in0[0] = 99; return 0;"))
     ex = rx.explore(offloaded("demo", lambda y: y * y, lambda f, x: f(x) + x), inputs=X)
     finding = ex.bisect()
     assert (finding.kind, finding.partition, finding.minimal) == ("mismatch", "part", False)
@@ -192,14 +186,7 @@ def test_a_model_that_the_host_cannot_run():
 
 @pytest.mark.slow
 def test_an_off_by_one_is_not_blamed_on_the_op_that_magnifies_it():
-    codegen = tvm.get_global_func("relay.ext.demo")
-
-    def biased(function):
-        source = codegen(function).get_source().replace(", -3.0), 127.0)", ", -3.0), 126.0) + 1")
-        symbols = [str(function.attrs["global_symbol"])]
-        return tvm.get_global_func("runtime.CSourceModuleCreate")(source, "cc", symbols, [])
-
-    tvm.register_func("relay.ext.demo", biased, override=True)
+    rewrite_c(lambda c: c.replace(", -3.0), 127.0)", ", -3.0), 126.0) + 1"))
     x = relay.var("x", shape=(4, 8), dtype="int8")
     same = (relay.const(0.5), relay.const(0)) * 2
     rescaled = relay.qnn.op.requantize(relay.clip(x, -3, 127), *same, out_dtype="int8")
@@ -228,3 +215,13 @@ def test_under_a_long_limit_a_hang_is_sought_with_a_short_one(ex, monkeypatch):
     unsubscribe()
     assert finding.ops == ("multiply",) and "after 20 s" in finding.message
     assert any("making sure" in text for text in progress)
+
+
+@pytest.mark.slow
+def test_partitions_that_fail_only_together():
+    rewrite_c(lambda c: c + "int scratchpad;")
+    ex = explore(two_stages())
+    assert ex.compare().message.str.contains("not with the others").all()
+    finding = ex.bisect()
+    assert (finding.kind, finding.partitions) == ("build-error", tuple(ex.partitions.index))
+    assert "scratchpad" in finding.message

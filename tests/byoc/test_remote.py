@@ -4,18 +4,18 @@ import contextlib
 import os
 import platform
 import socket
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tvm
-from byoc_models import X, chain, explore, offloaded
+from byoc_models import X, chain, explore, offloaded, rewrite_c
 from test_reproducer import reproduce
 from tvm import relay, rpc
 from tvm.rpc.tracker import Tracker
 
 import relay_explorer as rx
-from relay_explorer.dialects.remote import Remote
 from relay_explorer.examples import accelerator
 
 HOST = "127.0.0.1"
@@ -52,11 +52,11 @@ def test_run_with_a_cross_compiler_and_its_options(address, tmp_path):
     compiler, log = tmp_path / "board-g++", tmp_path / "log"
     compiler.write_text(f'#!/bin/sh\necho "$@" > {log}\nexec g++ "$@"\n')
     compiler.chmod(0o755)
-    ex = explore(chain(), remote=Remote(*address, cc=compiler, options="-O1 -DBOARD=7"))
+    ex = explore(chain(), remote=rx.Remote(*address, cc=compiler, options="-O1 -DBOARD=7"))
     np.testing.assert_array_equal(ex.run()[0], EXPECTED)
     assert "-DBOARD=7" in log.read_text().split()
     with pytest.raises(rx.BuildError, match="cross-compiler 'no-such-g"):
-        explore(chain(), remote=Remote(*address, cc="no-such-g++")).run()
+        explore(chain(), remote=rx.Remote(*address, cc="no-such-g++")).run()
 
 
 def test_compare_and_bisect_a_crash_on_the_device(address):
@@ -68,23 +68,26 @@ def test_compare_and_bisect_a_crash_on_the_device(address):
     assert "connection to the device at 127.0.0.1" in finding.message
 
 
-def test_a_server_that_dies_in_mid_run():
+def test_a_server_that_dies_in_mid_run(tmp_path):
+    started = tmp_path / "started"
     accelerator.plant("run-hang", "clip")
-    with serving(survives=False) as server:
-        ex = explore(chain(), remote=Remote(HOST, server.port, patience=3))
-        kill = threading.Timer(2, server.terminate)
-        unsubscribe = ex.subscribe(lambda event: event.message == "running" and kill.start())
+    hang = f'{{ creat("{started}", 0600); sleep(999); }}'
+    rewrite_c(lambda c: 'extern "C" int creat(const char*, int);\n' + c.replace("sleep(1);", hang))
+    with ThreadPoolExecutor() as pool:
+        with serving(survives=False) as server:
+            ex = explore(chain(), remote=(HOST, server.port))
+            run = pool.submit(ex.run)
+            while not (started.exists() or run.done()):
+                time.sleep(0.05)
         with pytest.raises(rx.RunError, match="lost in mid-run"):
-            ex.run()
-        unsubscribe()
-        kill.join()
-    assert ex.history.empty and "clip" in ex.source("result")
+            run.result()
+    assert "// clip" in ex.source("result")
 
 
 def test_an_absent_server_is_no_fault_of_the_backend():
     with socket.socket() as reserved:
         reserved.bind((HOST, 0))
-        ex = explore(chain(), remote=Remote(*reserved.getsockname(), patience=0.3))
+        ex = explore(chain(), remote=rx.Remote(*reserved.getsockname(), patience=0.3))
         with pytest.raises(rx.RunError, match=r"Could not reach the device at 127\.0\.0\.1"):
             ex.bisect()
 
@@ -101,7 +104,7 @@ def test_what_names_no_device(given):
 def test_a_crash_that_takes_the_server_along_ends_the_search_early():
     accelerator.plant("run-segfault", "multiply")
     with serving(survives=False) as server:
-        finding = explore(chain(), remote=Remote(HOST, server.port, patience=3)).bisect()
+        finding = explore(chain(), remote=rx.Remote(HOST, server.port, patience=3)).bisect()
     assert (finding.kind, finding.minimal) == ("crash", False)
     assert "multiply" in finding.ops and "Could not reach" in finding.notes[0]
 
