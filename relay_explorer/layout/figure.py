@@ -36,7 +36,7 @@ def scene_svg(scene: Scene, *, columns: int | None = None, max_cards: int | None
         pieces.append((segment, scene.cache.get(segment.outline)))
         drawn += len(segment.cards)
     rest = sum(card.form != "stub" for s in scene.segments[len(pieces) :] for card in s.cards)
-    runs = _runs(pieces, columns or _suitable_count(pieces))
+    runs = _runs(pieces, columns) if columns else _slide_runs(pieces)
     made = [_column(scene, run) for run in runs]
     if rest:
         words = f"… and {rest:,} more node{'s' * (rest != 1)}"
@@ -65,11 +65,18 @@ def scene_svg(scene: Scene, *, columns: int | None = None, max_cards: int | None
     ])  # fmt: skip
 
 
-def _suitable_count(pieces: list[Piece]) -> int:
+def _slide_runs(pieces: list[Piece]) -> list[list[Piece]]:
+    """Of the counts near a guess, the one that must shrink least to fit a slide."""
     height = sum(geometry.height for _, geometry in pieces)
-    widths = sorted(geometry.right - geometry.left for _, geometry in pieces)
-    width = widths[len(widths) * 9 // 10] + _GUTTER + 30
-    return max(min(round(math.sqrt(SLIDE * height / width)), height // _SHORTEST_COLUMN), 1)
+    width = sum(g.height * (g.right - g.left + _GUTTER) for _, g in pieces) / height
+    guess = round(math.sqrt(SLIDE * height / width))
+    counts = {max(min(guess + more, height // _SHORTEST_COLUMN), 1) for more in range(-2, 3)}
+
+    def extent(runs: list[list[Piece]]) -> float:
+        wide = sum(max(g.right for _, g in r) - min(g.left for _, g in r) + _GUTTER for r in runs)
+        return max(wide / SLIDE, *(sum(g.height for _, g in run) for run in runs))
+
+    return min((_runs(pieces, count) for count in sorted(counts)), key=extent)
 
 
 def _runs(pieces: list[Piece], count: int) -> list[list[Piece]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from relay_explorer.graph.listing import Listing
 from relay_explorer.graph.nodes import Graph, Node
 from relay_explorer.layout.cards import STEP
+from relay_explorer.layout.scene import View
 
 if TYPE_CHECKING:
     from relay_explorer.ui.screen import Screen
@@ -76,6 +77,11 @@ class Context:
     def running(self) -> list[str]:
         """The labels of the background work under way."""
         return self._screen.jobs.running
+
+    @property
+    def view(self) -> View:
+        """How the graph is drawn."""
+        return self._screen.stage.view
 
     def highlight(self, ids: Iterable[str], tone: Literal["related", "danger"] = "related") -> None:
         """Rings these nodes until the pane is next drawn: call it from `render`."""

@@ -180,8 +180,6 @@ def test_the_still_picture_shows_only_without_a_kernel(lab, trusted):
     expect(still).to_have_count(1)
     expect(still).to_be_hidden()
     notebook = lab.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON()")
-    lab.python("ex.widget.close()")
-    lab.clear()
     name = f"read-{trusted}.ipynb"
     for cell in notebook["cells"]:
         cell["metadata"].pop("trusted", None)
@@ -200,7 +198,8 @@ def test_the_still_picture_shows_only_without_a_kernel(lab, trusted):
         name,
     )
     try:
-        expect(still).to_be_visible()
+        still = still.filter(visible=True)  # the copy's, while the first notebook's widget runs on
+        expect(still).to_have_count(1)
         assert still.evaluate("(image) => image.decode().then(() => image.naturalHeight)") > 300
         assert (
             lab.page.evaluate("reader.model.cells.get(reader.model.cells.length - 1).trusted")
@@ -209,3 +208,15 @@ def test_the_still_picture_shows_only_without_a_kernel(lab, trusted):
         expect(lab.page.get_by_text("widget").filter(visible=True)).to_have_count(0)
     finally:
         lab.page.evaluate("reader.dispose()")
+
+
+def test_the_file_tab_writes_both(lab, tmp_path):
+    view = lab.show("ex = rx.explore(relay.var('x', shape=(2,)) + relay.const([1., 2.])); ex")
+    view.open("File")
+    view.pane.get_by_label("with weights").check()
+    for label, path in (("Page", tmp_path / "a.html"), ("Figure", tmp_path / "a.svg")):
+        view.pane.get_by_label(label, exact=True).fill(str(path))
+        view.button(f"Write {label.lower()}").click()
+        expect(view.pane).to_contain_text(f"Wrote {path}")
+    assert [list(array) for array in sharing_models.tensors(tmp_path / "a.html")] == [[1, 2]]
+    assert ">add</text>" in (tmp_path / "a.svg").read_text()

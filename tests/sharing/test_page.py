@@ -188,3 +188,17 @@ def test_a_link_and_its_file_mode_are_kept(tmp_path):
     link.symlink_to(real)
     rx.explore(*models.mlp()).export_svg(link)
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600 and "<svg" in real.read_text()
+
+
+def test_linked_params_stay_out_of_the_code(tmp_path):
+    module, params, _ = sharing_models.secret_weights()
+    ex = rx.explore(module, params, config={"relay.FuseOps.link_params": True})
+    page = contents(ex.export_html(tmp_path / "linked.html", languages=["tir"], passes=False))
+    ((source,),) = page["sources"].values()
+    assert "allocate_const" in ex.source(None, "tir") and "text" not in source
+
+
+def test_an_opened_library_exports_its_calls(secret, tmp_path):
+    ex = rx.explore(secret[0].export_library(tmp_path / "model.so"), trust=True)
+    page = contents(ex.export_html(tmp_path / "library.html", passes=False))
+    assert len(page["order"]["calls"]) == len(secret[0].steps) and not page["sources"]

@@ -27,7 +27,8 @@ def add(sheet: Sheet) -> dict[str, list[dict[str, Any]]]:
         return sources
     tab = _Tab(set(sources))
     for ctx in sheet.contexts():
-        if not ctx.selection or tab.suits(ctx):
+        made_up = ctx.node and ctx.node.kind == "op" and ctx.node.id not in sheet.plan.status
+        if not ctx.selection or (tab.suits(ctx) and not made_up):  # as in an opened library
             sheet.add(ctx.selection, tab.title, tab.render(ctx))
     return sources
 

@@ -23,7 +23,9 @@ function render({ model, el }) {
     send: (message, buffers = []) => model.send(message, undefined, buffers),
   });
   const still = `.rx-still-${model.get("token")}`;
-  el.append(h("style", {}, `${still}, .jp-OutputArea-child:has(${still}) { display: none; }`));
+  // In JupyterLab only the picture under a running widget: a copy of the notebook needs its own.
+  const hidden = `.jp-OutputArea-child:has(.relay-explorer) + :has(${still}), ${still}:not(.jp-OutputArea-child *)`;
+  el.append(h("style", {}, `${hidden} { display: none; }`));
   return () => {
     for (const [name, callback] of listeners) model.off(name, callback);
     unmount();
