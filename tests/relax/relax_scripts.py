@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import tvm
-from tvm.script import ir as I  # noqa: N812
-from tvm.script import relax as R  # noqa: N812
-from tvm.script import tirx as T  # noqa: N812
+from tvm.script import ir as I
+from tvm.script import relax as R
+from tvm.script import tirx as T
 
 sys.path.append(str(Path(__file__).parents[1] / "contract"))
 
-from contract_relax import module_of, plain  # noqa: F401
+from contract_relax import module_of, plain
 
 X = np.float32([[-1, 2, -3, 4], [5, -6, 7, -8]])
 Matrix = R.Tensor((2, 4), "float32")

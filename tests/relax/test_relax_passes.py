@@ -11,7 +11,7 @@ from relax_scripts import Kernels, X, module_of, only
 from tvm import relax
 from tvm.relax import op
 from tvm.relax.backend.cpu_generic import pipeline
-from tvm.script import relax as R  # noqa: N812
+from tvm.script import relax as R
 
 import relay_explorer as rx
 

@@ -40,7 +40,7 @@ def build(steps):
                 : 1 + (name in BINARY)
             ]
             values.append(relax.BlockBuilder.current().emit(OPS[name][0](*operands)))
-        return values[-1] + values[-2] + x
+        return relax.BlockBuilder.current().emit(values[-1] + values[-2] + x)
 
     return module_of(forward, x=(3, 3))
 

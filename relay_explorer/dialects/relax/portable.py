@@ -64,6 +64,8 @@ class _Translation:
 
     def function(self, function: Any) -> Tir:
         params = [self._allocated(param) for param in function.params]
+        for offset in (param.ty.elem_offset for param in function.params):
+            self._known[key(offset)] = self._make("IntImm", value=0, dtype=offset.ty.dtype)
         buffers = [unwind(self._buffer(param)) for param in function.params]
         pairs = self._list([i for pair in zip(params, buffers, strict=True) for i in pair])
         body = unwind(self._of(function.body))

@@ -1,4 +1,4 @@
-"""What a build leaves to be run: a library with the VM's bytecode, and the order of its arguments."""
+"""What a build leaves to be run: a library with the VM's bytecode, and what to pass it."""
 
 from __future__ import annotations
 

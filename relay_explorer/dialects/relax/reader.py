@@ -66,8 +66,9 @@ def entry_name(functions: Mapping[str, Any]) -> str:
     public = [name for name in public if "Codegen" not in functions[name].attrs]
     if "main" in functions or len(public) == 1:
         return "main" if "main" in functions else public[0]
+    listed = ", ".join(functions) or "none"
     raise LoadError(
-        f"The module has no Relax function main. Its functions are: {', '.join(functions) or 'none'}. "
+        f"The module has no Relax function main. Its functions are: {listed}. "
         'Choose one with mod["main"] = mod[name].with_attr("global_symbol", "main").'
     )
 
@@ -246,7 +247,7 @@ class _Reader:
         return self.globals.get(expr.name_hint, "") if isinstance(expr, tvm.ir.GlobalVar) else ""
 
     def _is_fixed(self, expr: Any) -> bool:
-        """Whether it is a shape, number, string or kernel, which is to an op what an attribute is."""
+        """Whether it is a shape, number, string or kernel: to an op, as good as an attribute."""
         if key(expr) in self.variables or is_constant(expr) or self._global(expr):
             return False
         if isinstance(expr, tvm.ir.Call):
@@ -271,8 +272,11 @@ def _attach_params(nodes: dict[str, Node], params: Mapping[str, Any]) -> None:
     if not hasattr(params, "items"):
         raise LoadError(f"`params` must be a dict of arrays by name, not {type(params).__name__}.")
     own = [nodes[i] for i in nodes[MAIN].params]
-    attached = list(nodes[MAIN].native.expr.attrs.get("params") or ())
-    values = {node.id: v for node, v in zip(reversed(own), reversed(attached), strict=False)}
+    own_attrs = nodes[MAIN].native.expr.attrs
+    weights, attached = own[int(own_attrs.get("num_input", 0)) :], own_attrs.get("params") or ()
+    values = {
+        n.id: v for n, v in zip(weights, attached, strict=False) if len(weights) == len(attached)
+    }
     for name, value in params.items():
         named = [n for n in own if n.id == str(name)] or [n for n in own if n.name == str(name)]
         values.update({node.id: value for node in named[:1]})

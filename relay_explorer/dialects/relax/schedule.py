@@ -226,8 +226,8 @@ class Schedule:
 def no_kernel(node: Node, reason: str, details: str = "") -> BuildError:
     unknown = "?" in str(node.type)
     advice = "Name its unknown sizes with a match_cast" if unknown else "Replace or delete it"
-    message = f"TVM made no kernel for {node.id} ({node.op}): {reason.rstrip('.')}.\n{advice}, or cut above it."
-    return BuildError(message, details, node.id)
+    cause = f"TVM made no kernel for {node.id} ({node.op}): {reason.rstrip('.')}."
+    return BuildError(f"{cause}\n{advice}, or cut the graph above it.", details, node.id)
 
 
 def _flat(value: Any) -> list[_Slot]:

@@ -100,9 +100,14 @@ class Tracer:
         self._functions = functions
 
     def _match(self, old: Sequence[Any], new: Sequence[Any]) -> None:
-        """Most variables stay. One that is made anew calls the same kernel, or has the same name."""
-        if all(key(binding.var) in self.traces for binding in new):
-            return
+        """Most variables stay. A new one calls the same kernel, or has the same name."""
+        same = set(map(key, old)) & set(map(key, new))
+        old, new = ([b for b in side if key(b) not in same] for side in (old, new))
+        # A variable that only renamed a call may be given the call itself, and so is new too.
+        stayed = {(key(b.var), _callee(b)) for b in old} & {(key(b.var), _callee(b)) for b in new}
+        old, new = (
+            [b for b in side if (key(b.var), _callee(b)) not in stayed] for side in (old, new)
+        )
         found: dict[int, int] = {}
         old_calls, new_calls = _by(_callee, old), _by(_callee, new)
         for callee, calls in new_calls.items():

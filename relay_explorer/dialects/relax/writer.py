@@ -200,7 +200,7 @@ class Written:
         }
         nodes = [self.graph.nodes[i] for i in ids]
         last = [n for n in nodes if n.native is not None and key(n.native.var) in weights]
-        if "params" in own:
+        if "params" in own and (self.hollow or len(own["params"]) in (0, len(weights))):
             last = [node for node in last if node.value is not None]
             values = [] if self.hollow else [node.value for node in last]
             own["params"] = [arrays.tensor_of(value) for value in values if value]
