@@ -153,6 +153,8 @@ class _Walk:
             return node.type
         if node.kind in ("function", "let", "var"):
             declared, found = node.type, operands[-1].type
+            if operands[-1].kind == "function":  # a closure, whose node has only its result's type
+                return declared
             if self.old is None and _conflict(declared, found):
                 raise ExplorerError(f"It is declared as {declared}, but gives {found}.")
             return found or (declared if self.old is None else None)

@@ -146,6 +146,7 @@ CHANGES = {
     ),
     "html": lambda text: text.replace(">", "&gt;").replace('"', "&quot;"),
     "mentioned": lambda text: f"Why does my def @main(...) fail?\n\n{text}\n\n- Thanks (a lot)",
+    "quoted in a sentence": lambda text: f"My def @main(%x) is odd.\n```\n{text}\n```",
     "padded": lambda text: text.replace("\n", "  \n"),
     "wrapped again": lambda text: hard_wrapped(text, 50),
     "double spaced": lambda text: text.replace("\n", "\n\n"),

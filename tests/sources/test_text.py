@@ -112,6 +112,14 @@ def test_algebraic_types_references_and_closures():
     assert str(infer(module_of(hard_wrapped(str(module), 33)))) == str(module)
 
 
+def test_a_function_that_returns_a_closure():
+    t = "Tensor[(4), float32]"
+    adder = f"def @adder({X}) -> fn ({t}) -> {t} {{ fn (%p: {t}) {{ add(%p, %x) }} }}"
+    ex = rx.explore(f"{adder} def @main({X}) {{ %0 = @adder(%x); %0(%x) }}")
+    assert not ex.graph.errors
+    assert ex.run(np.ones(4, "float32"))[0].tolist() == [2] * 4
+
+
 def test_numbers_stay_as_pasted():
     ex = rx.explore(
         f"def @main({X}) {{ %41 = add(%x, meta[relay.Constant][7] /* ty=Tensor[(4), float32] */);"

@@ -56,7 +56,8 @@ def parse(pasted: Pasted) -> tuple[Any, ExpressionParser]:
         )
     if pasted.text.count(" = ", start, metadata.start) > MOST_EXPRESSIONS:
         raise LoadError(f"The text has more than the limit of {MOST_EXPRESSIONS:,} expressions.")
-    for mentions in range(_MOST_MENTIONS + 1):
+    mentions = 0
+    while True:
         known = len(pasted.repairs)
         reader = _ModuleReader(Tokens(pasted, start), metadata)
         try:
@@ -70,8 +71,7 @@ def parse(pasted: Pasted) -> tuple[Any, ExpressionParser]:
             if later is None or not in_sentence or mentions == _MOST_MENTIONS:
                 raise
             del pasted.repairs[known:]
-            start = later.start()
-    raise AssertionError
+            start, mentions = later.start(), mentions + 1
 
 
 class _ModuleReader(ExpressionParser):
