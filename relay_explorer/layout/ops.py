@@ -186,7 +186,7 @@ def _value_row(node: Node, operand: str, layer: str = "") -> Row:
         return Row(node.id, operand, clipped(node.id, 24), shape_label(node.type))
     if node.kind == "param":
         name = (node.name or node.id).removeprefix(f"{layer}.")
-    elif node.id.startswith("meta["):
+    elif node.id.startswith(("meta[", "metadata[")):
         name = "meta" + node.id[node.id.rindex("[") :]
     else:
         name = "scalar" if value.shape == () else node.id

@@ -69,10 +69,12 @@ def _stop(module: Sheet, cache: LayoutCache, timeline: Timeline, number: int) ->
     table = rows("Changes", frame, lambda row: changes[row].b or "", 8)
     heirs = {i: timeline.follow(i, number) for i in module.graph.nodes}
     summary = ", ".join(f"{counts[how]:,} {how}" for how in ("added", "removed", "changed"))
+    unseen = "It changed nothing that the graph shows. The text may tell more."
+    quiet = [blocks.text(unseen, tone="muted")] if diff else []
     return {
         "number": number,
         "title": name,
-        "body": [blocks.text(summary, tone="muted"), table] if changes else [],
+        "body": [blocks.text(summary, tone="muted"), table] if changes else quiet,
         "origins": {i: timeline.source_of(i, number) for i in snapshot.origins},
         "heirs": {i: found[0] for i, found in heirs.items() if found},
         "sheet": sheet.data(),

@@ -88,7 +88,7 @@ export class PagePane {
       ...stepper("Stage", stops.indexOf(stop), stops.length - 1, (index) => screen.show(stops[index])),
       { ...(this.allPasses ? all : changed), current: `pass:${stop?.number}` },
       { type: "checkbox", label: "List the passes that changed nothing", value: this.allPasses, on },
-      stop ? { type: "heading", text: stop.title } : hint,
+      stop ? { type: "text", parts: [stop.title], tone: "plain", mono: true } : hint,
       ...(stop?.body ?? []).map((block) => ({ ...block, stop: stop.number })),
     ];
   }
