@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import relay_explorer as rx
+
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 ON_RELAX = importlib.util.find_spec("tvm.relay") is None
@@ -31,3 +33,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"]\((?!https?:|#)([^)#\s]+)", re.sub(r"`[^`]*`", "", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_has_every_public_name():
+    reference = (CHECKOUT / "docs/api.md").read_text()
+    public = [*rx.__all__, *(name for name in dir(rx.Explorer) if not name.startswith("_"))]
+    assert [name for name in public if not re.search(rf"`{name}[`(]", reference)] == []

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import tvm
-from byoc_models import X, chain, explore, id_of, offloaded, register_llvm_doubler
+from byoc_models import X, chain, explore, external, id_of, offloaded, register_llvm_doubler
 from tvm import relay
 
 import relay_explorer as rx
@@ -64,3 +64,17 @@ def test_a_codegen_that_fails_or_returns_nothing_is_named():
     with pytest.raises(rx.BuildError, match="demo_main_0: NotImplementedError: no tiling") as error:
         explore(chain()).rebuild()
     assert "faults.py" in error.value.details
+
+
+def test_an_absent_codegen_does_not_hide_what_another_emitted():
+    module = offloaded("absent", relay.tanh, main=lambda f, x: relay.nn.relu(f(x)))
+    (x,) = module["main"].params
+    argument = relay.var("argument", x.checked_type)
+    name = relay.GlobalVar("other")
+    module[name] = external("ccompiler", "other", [argument], argument + argument)
+    module = relay.transform.InferType()(module)
+    module["main"] = relay.Function(module["main"].params, name(module["main"].body))
+    ex = rx.explore(module)
+    assert "CSOURCE_BINARY_OP" in ex.source(id_of(ex, "add"))
+    with pytest.raises(rx.ExplorerError, match="no codegen for 'absent'"):
+        ex.source(id_of(ex, "tanh"))

@@ -135,7 +135,8 @@ class _Job:
     ) -> tuple[Any, ExplorerError | None]:
         """A codegen that is absent or fails still leaves the host's kernels to be read."""
         problem = externals.missing_codegen(call.backend for call in calls)
-        if problem is not None or not calls:
+        calls = [call for call in calls if externals.has_codegen(call.backend)]
+        if not calls:
             return None, problem
         self.workshop.progress("calling external codegens")
         try:
@@ -147,7 +148,7 @@ class _Job:
             backends = ", ".join(sorted({call.backend for call in calls}))
             message = f"The codegen for {backends} failed: {tvm_reason(failure)}"
             return None, BuildError(message, str(failure))
-        return library, None
+        return library, problem
 
     def whole(self) -> Plan | None:
         """None if the module needs the VM."""

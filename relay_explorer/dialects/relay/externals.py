@@ -102,8 +102,8 @@ def kernel(fused: Fused, call: KernelCall, library: Any) -> Kernel:
     """With the source of the module that implements it, or with the reason why there is none."""
     function = packed(fused.scan.handles.wrap(call.function.address))
     bare = Kernel(call.symbol, call.backend, ("relay",), Code(function))
-    if library is None:
-        absent = missing_codegen([call.backend])
+    absent = missing_codegen([call.backend])
+    if absent or library is None:
         stopped = "The build stopped before its code was emitted; ex.rebuild() says why."
         return replace(bare, note=str(absent or stopped))
     modules = post_order([library], lambda module: module.imported_modules)
