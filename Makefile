@@ -36,6 +36,7 @@ bench: $(VENV_relay)/.all $(VENV_relax)/.all
 	$(RELAY)/python tests/benchmarks/bench_builds.py
 	$(RELAY)/python tests/benchmarks/bench_graphs.py
 	$(RELAY)/python tests/benchmarks/bench_passes.py
+	$(RELAY)/python tests/benchmarks/bench_opening.py
 	$(RELAX)/python tests/benchmarks/bench_relax.py
 
 # After upgrading packages in both environments, this records their versions.

@@ -34,7 +34,7 @@ def kernel_of(graph: Graph, plan: Plan, ref: str) -> Kernel:
         )
     step = plan.main_step(node.id, node.op)
     if step is None or plan.steps[step].kernel == NOP:
-        fate = _FATES.get(plan.status[node.id], _FATES["unknown"])
+        fate = _FATES.get(plan.status.get(node.id, "unknown"), _FATES["unknown"])
         raise ExplorerError(f"{node.id} ({node.op}) {fate}.", node=node.id)
     return plan.kernels[plan.steps[step].kernel]
 
