@@ -12,6 +12,7 @@ from relay_explorer.build.child import Children
 from relay_explorer.build.inputs import by_id
 from relay_explorer.errors import ExplorerError, LoadError
 from relay_explorer.explorer import Explorer
+from relay_explorer.graph.bulk import without_collection
 from relay_explorer.session import Session
 from relay_explorer.sources import checks, pytorch
 from relay_explorer.sources.anything import open_source
@@ -61,8 +62,9 @@ def explore(
         params, inputs = None, params  # as `torch.jit.trace` takes them
     dialect, inputs = dialects.installed(), as_inputs(inputs)
     request = Request(dialect, Children(timeout), as_dict(params), inputs, trust is True)
-    opened = open_source(source, request)
-    session = Session(dialect, opened.graph, opened.options, timeout)
+    with without_collection():
+        opened = open_source(source, request)
+        session = Session(dialect, opened.graph, opened.options, timeout)
     explorer = Explorer(session, _widget, _page)
     explorer._repairs = opened.repairs
     try:

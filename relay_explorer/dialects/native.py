@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -50,18 +48,6 @@ def on_deep_stack(work: Callable[[], Result]) -> Result:
     if failures:
         raise failures[0]
     return results[0]
-
-
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """Reading a large module makes many objects and no garbage, so collecting only doubles it."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 _FRAME = re.compile(r'\s*(\d+: |\[bt\]|at /|File "|Traceback|Stack trace|-{5,}|An error occurred)')

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from relay_explorer.graph.bulk import without_collection
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Plan
 from relay_explorer.layout.scene import LayoutCache, Scene, View
@@ -43,6 +44,7 @@ class Stage:
     def refresh(self) -> None:
         self.worker.add(self.draw)
 
+    @without_collection()
     def draw(self) -> None:
         graph, plan = self.subject()
         if self._drawn != (graph, plan, self.view):

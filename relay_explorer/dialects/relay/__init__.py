@@ -8,7 +8,6 @@ from typing import Any
 import tvm
 from tvm import relay
 
-from relay_explorer.dialects.native import without_collection
 from relay_explorer.dialects.relay import (
     arrays,
     attrs,
@@ -57,10 +56,8 @@ class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
         return isinstance(source, tvm.IRModule | relay.Expr | relay.TupleWrapper)
 
     def read(self, source: Any, params: Mapping[str, Any]) -> Graph:
-        with without_collection():
-            return reader.read(
-                source.astuple() if isinstance(source, relay.TupleWrapper) else source, params
-            )
+        whole = source.astuple() if isinstance(source, relay.TupleWrapper) else source
+        return reader.read(whole, params)
 
     def params(self, graph: Graph) -> dict[str, Any]:
         found = (node for node in graph.constants if node.kind == "param")

@@ -90,6 +90,12 @@ class _Reader:
 
     def _node(self, expr: Expr) -> Node:
         ids, kind = self.ids, expr.kind
+        if kind == "constant":  # there are thousands, so they go the short way
+            value = Tensor(arrays.view(expr.identity, self.handles), native=expr)
+            scope, layer = ids[expr.scope] if expr.scope else "", self._layer(expr.span)
+            return Node(
+                ids[expr], "constant", "", (), scope, value.type, layer, value=value, native=expr
+            )
         untyped = kind in ("global", "constructor") and expr.key != "relay.Call"
         node = Node(
             ids[expr],
@@ -104,9 +110,6 @@ class _Reader:
         return node if kind == "op" else node._replace(**self._particulars(expr, node))
 
     def _particulars(self, expr: Expr, node: Node) -> dict[str, Any]:
-        if expr.kind == "constant":
-            value = Tensor(arrays.view(expr.identity, self.handles), native=expr)
-            return {"value": value, "type": value.type}
         if expr.kind == "var":
             name = self.handles.string(expr.identity, "name_hint")
             if expr.bound is not None:
