@@ -29,7 +29,7 @@ _OPTIONAL = ("expected.npz", "actual.npz", "codegen.pickle", "output.txt")
 
 def settings(bench: Bench) -> dict[str, Any]:
     options, remote = bench.options, bench.options.remote
-    given = options.target
+    given = bench.session.dialect.plain_target(options)
     targets = list(given.values()) if isinstance(given, Mapping) and "kind" not in given else given
     hosts = (getattr(t, "host", None) for t in (targets if type(targets) is list else [targets]))
     return {

@@ -45,14 +45,6 @@ def installed() -> Dialect:
     return RelaxDialect()
 
 
-def other_environment(what: str, wanted: str) -> LoadError:
-    """For a source in the dialect `wanted`, which the TVM in this environment cannot read."""
-    return LoadError(
-        f"{what} is {wanted.capitalize()}, which the TVM in this environment cannot read. Both "
-        f"TVMs install as `tvm`, so make a new environment, and there {_INSTALL[wanted]}."
-    )
-
-
 def _choices() -> str:
     return f"For Relay, {_INSTALL['relay']}. For Relax, {_INSTALL['relax']}."
 

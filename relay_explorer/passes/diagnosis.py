@@ -42,7 +42,7 @@ def aborted(path: Path, output: str, kit: PluginKit) -> str:
     return (
         f"{path.name} registers the global function {taken[1]!r}, but that name is already "
         "registered, by TVM, by this notebook or by another library. Give yours a name of its "
-        "own in TVM_REGISTER_GLOBAL. If the name is not yours, the library holds a copy of TVM: "
+        f"own in {kit.registrar}. If the name is not yours, the library holds a copy of TVM: "
         f"link it with {link_flags(kit)[1]} and no static runtime."
     )
 

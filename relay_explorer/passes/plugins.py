@@ -50,7 +50,7 @@ class Plugin:
                 raise PluginError(told, str(failure)) from None
         registered = loaded[self.path]
         if self.name not in registered:
-            raise PluginError(self._wrong_name(sorted(registered)))
+            raise PluginError(self._wrong_name(sorted(registered), dialect.plugin_kit().registrar))
         try:
             made = registered[self.name](*self.args)
         except Exception as failure:
@@ -69,11 +69,11 @@ class Plugin:
             return ""
         return diagnosis.aborted(self.path, failure.details, dialect.plugin_kit())
 
-    def _wrong_name(self, names: Sequence[str]) -> str:
+    def _wrong_name(self, names: Sequence[str], registrar: str) -> str:
         if not names:
             return (
                 f"{self.path.name} registered no global function, so there is no {self.name!r}. "
-                f'Add TVM_REGISTER_GLOBAL("{self.name}") to its source. If this notebook has '
+                f'Add {registrar}("{self.name}") to its source. If this notebook has '
                 "loaded the library itself, restart the kernel and leave the loading to load_pass."
             )
         more = f" and {len(names) - _NAMES_LISTED} more" * (len(names) > _NAMES_LISTED)

@@ -49,7 +49,7 @@ class OwnPass:
             blocks.row(menu, button("Apply", apply_chosen)),
             blocks.heading("From C++"),
             self._field("path", "Source or library", "my_pass.cc, or libmy_pass.so"),
-            self._field("name", "Global function", "the name in TVM_REGISTER_GLOBAL"),
+            self._field("name", "Global function", "the name that it registers"),
             self._field("headers", "Headers", "optional: a TVM checkout's include/"),
             blocks.row(
                 button("Load and apply", apply_plugin, "A source is compiled anew each time")

@@ -13,6 +13,7 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from relay_explorer import dialects
 from relay_explorer.errors import ExplorerError, LoadError
 from relay_explorer.sources import uploads
 from relay_explorer.ui import assets, blocks
@@ -29,6 +30,8 @@ class _Form(anywidget.AnyWidget):
     _css = assets.styles() + _STYLE.read_text(encoding="utf-8")
 
     trust = traitlets.Bool().tag(sync=True)
+    hint = traitlets.Unicode().tag(sync=True)
+    example = traitlets.Unicode().tag(sync=True)
 
 
 class PasteBox:
@@ -39,7 +42,8 @@ class PasteBox:
         self._explore = explore
         self._folder = Path(tempfile.mkdtemp(prefix="relay-explorer-"))
         self._remove_folder = weakref.finalize(self, shutil.rmtree, self._folder, True)
-        self._form = _Form(trust=trust)
+        dialect = dialects.installed()
+        self._form = _Form(trust=trust, hint=dialect.text_hint, example=dialect.text_example)
         self._form.on_msg(self._receive)
         self._worker = Worker(self._refuse)
         self.widget = ipywidgets.VBox([self._form])

@@ -93,10 +93,9 @@ def test_a_delete_compiles_one_kernel_and_a_weight_none():
     ex.delete(only(ex, "nn.relu"))
     assert len(ex.rebuild().compiled) <= 1 and ex.rebuild().reused
     assert_allclose(ex.run()[0], expected(lambda v: v), rtol=1e-5)
-    plan = ex.plan
     ex.set_constant(0, 3.0, at=1)
     ex.set_constant("w", 2 * W)
-    assert ex.plan is plan
+    assert ex.rebuild().compiled == ()
     bias = np.float32([BIAS[0], 3, BIAS[2]])
     assert_allclose(ex.run()[0], expected(lambda v: v, bias, 2 * W), rtol=1e-5)
     again = mlp()

@@ -18,6 +18,7 @@ from typing import Any, Protocol
 
 from relay_explorer.dialects.remote import Remote
 from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options
 
 
 class Partitions(Protocol):
@@ -38,6 +39,9 @@ class Partitions(Protocol):
         `expected.npz`, `actual.npz` and `codegen.pickle`: `debug/reproducer.py` describes them.
         It exits with 1 while the fault is there, 0 once it is gone, and 2 if it cannot tell.
         """
+
+    def plain_target(self, options: Options) -> Any:
+        """The target as TVM itself takes it, for a reproducer's `fault.json`."""
 
     def registered_code(self, backends: Sequence[str]) -> bytes:
         """Child. These backends' Python functions as `snapshots.pickled` gives them, or b""."""

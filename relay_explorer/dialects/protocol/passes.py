@@ -72,6 +72,8 @@ class PluginKit:
     include_dirs: tuple[Path, ...]
     flags: tuple[str, ...]
     headers_advice: str
+    registrar: str = "TVM_REGISTER_GLOBAL"
+    """What registers a global function in C++."""
 
 
 class Passes(Protocol):

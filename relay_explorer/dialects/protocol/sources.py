@@ -40,6 +40,10 @@ def is_stored_apart(node: Node) -> bool:
 
 
 class Sources(Protocol):
+    text_hint: str
+    """What to paste, in a line, and in `text_example` how that looks."""
+    text_example: str
+
     def to_json(self, graph: Graph) -> str:
         """The graph's module as `tvm.ir.save_json` writes it, even if it is ill-typed.
 

@@ -74,7 +74,7 @@ class Codegens:
     def kernel(self, partition: Node, function: Any) -> Kernel:
         """With the source of the module that implements it, if there is one that tells."""
         symbol, backend = str(partition.attrs["global_symbol"]), str(partition.attrs["Compiler"])
-        text = without_preamble(function.script(name=symbol))
+        text = without_preamble(function.script(name=symbol, show_all_ty=False))
         modules = post_order(self.modules, lambda module: module.imports)
         own = [module for module in modules if module.implements_function(symbol)]
         for module in own or [m for m in modules if m.kind == "c" and symbol in _source(m)]:

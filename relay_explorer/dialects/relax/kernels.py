@@ -135,7 +135,7 @@ def excerpt(written: Written, ops: Sequence[str], name: str) -> str:
     result = results[0] if len(results) == 1 else tvm.ir.Tuple(results)
     body = relax.SeqExpr([relax.BindingBlock(bindings)], result)
     function = relax.Function(list(params.values()), body, result.ty)
-    return without_preamble(function.script(name=identifier(name)))
+    return without_preamble(function.script(name=identifier(name), show_all_ty=False))
 
 
 def languages(target: Any) -> tuple[str, ...]:
@@ -182,6 +182,6 @@ def _generated(codes: dict[str, Code], lang: str, chosen: Options) -> str:
 def _readable_c(codes: dict[str, Code], chosen: Options) -> str:
     module = _together({name: code.unscheduled or code.tir for name, code in codes.items()})
     with options.pass_context(
-        chosen, **{"tirx.disable_vectorize": True, "tirx.disable_assert": True}
+        chosen, config={"tirx.disable_vectorize": True, "tirx.disable_assert": True}
     ):
         return str(tvm.tirx.build(module, tvm.target.Target("c", host="c")).inspect_source())

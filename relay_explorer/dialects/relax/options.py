@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import platform
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,10 +23,13 @@ _LIST_FLAGS = ("mattr", "keys", "libs", "cl-opt")
 
 
 def target(options: Options) -> Any:
+    return tvm.target.Target(plain_target(options))
+
+
+def plain_target(options: Options) -> Any:
     given = options.target
-    if isinstance(given, str) and " -" in given and not given.lstrip().startswith("{"):
-        given = _from_flags(given)
-    return tvm.target.Target(given)
+    has_flags = isinstance(given, str) and " -" in given and not given.lstrip().startswith("{")
+    return _from_flags(given) if has_flags else given
 
 
 def _from_flags(text: str) -> dict[str, Any]:
@@ -49,11 +52,13 @@ def pipeline(chosen: Any) -> Any:
     return relax.get_default_pipeline(chosen)
 
 
-def pass_context(options: Options, instruments: Sequence[Any] = (), **config: Any) -> Any:
+def pass_context(
+    options: Options, instruments: Sequence[Any] = (), config: Mapping[str, Any] | None = None
+) -> Any:
     return tvm.transform.PassContext(
         opt_level=options.opt_level,
         disabled_pass=list(options.disabled_pass),
-        config={**options.config, **config},
+        config={**options.config, **(config or {})},
         instruments=list(instruments),
     )
 

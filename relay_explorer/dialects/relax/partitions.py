@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import resources
 from typing import Any
 
 import tvm
 
+from relay_explorer import dialects
 from relay_explorer.dialects import remote, snapshots
-from relay_explorer.dialects.relax import externals, listing
+from relay_explorer.dialects.relax import externals, listing, options
 from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options
 
 
 class RelaxPartitions:
@@ -22,12 +25,16 @@ class RelaxPartitions:
         return remote.described(given, timeout)
 
     def reproducer(self, graph: Graph) -> dict[str, bytes]:
-        module = listing.module(graph)
+        main = graph.main._replace(name="main", attrs={**graph.main.attrs, "global_symbol": "main"})
+        module = listing.module(replace(graph, nodes={**graph.nodes, main.id: main}))
         return {
             "module.json": tvm.ir.save_json(module).encode(),
             "module.txt": str(module).encode(),
-            "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_bytes(),
+            "reproduce.py": resources.files(dialects).joinpath("reproduce.py").read_bytes(),
         }
+
+    def plain_target(self, chosen: Options) -> Any:
+        return options.plain_target(chosen)
 
     def registered_code(self, backends: Sequence[str]) -> bytes:
         found = {f"relax.ext.{backend}": externals.codegen(backend) for backend in backends}

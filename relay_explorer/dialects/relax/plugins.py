@@ -37,7 +37,9 @@ def kit() -> PluginKit:
         "examples/swap_op_relax.cc does, or build TVM from source and set TVM_HOME to it."
     )
     folders = tuple(dict.fromkeys([*(full or own)[:1], *ffi]))
-    return PluginKit(tvm.__version__, library.resolve(), folders, ("-std=c++17",), advice)
+    return PluginKit(
+        tvm.__version__, library.resolve(), folders, ("-std=c++17",), advice, "GlobalDef().def"
+    )
 
 
 def load(path: Path) -> dict[str, Callable[..., Any]]:

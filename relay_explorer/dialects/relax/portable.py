@@ -44,7 +44,7 @@ def c_kernels(plan: Plan, chosen: Options) -> CKernels:
         module = kernels.named(kernels.unpacked(kernel.native.tir), "kernel")
         bind = tvm.tirx.transform.BindTarget(tvm.target.Target("c", host="c"))
         vectors = {"tirx.disable_vectorize": True}
-        with options.pass_context(replace(chosen, disabled_pass=skipped), **vectors):
+        with options.pass_context(replace(chosen, disabled_pass=skipped), config=vectors):
             module = tvm.tirx.get_tir_pipeline("default")[0](bind(module))
             module = tvm.tirx.transform.LowerIntrin()(tvm.tirx.transform.ConvertSSA()(module))
         return _Translation().function(module["kernel"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -84,7 +85,8 @@ def _remembering(legalize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
 
 
 def _is_large_tensor(type_: Any) -> bool:
-    return isinstance(type_, TensorType) and type_.is_static and np.prod(type_.shape) > 1
+    static = isinstance(type_, TensorType) and type_.is_static
+    return static and math.prod(type_.shape) > 1
 
 
 @dataclass(frozen=True)

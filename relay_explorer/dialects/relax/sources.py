@@ -16,8 +16,16 @@ from relay_explorer.errors import LoadError
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Options, Plan
 
+_EXAMPLE = """@R.function
+def main(x: R.Tensor((1, 8), "float32")):
+    lv = R.nn.relu(x)
+    return lv"""
+
 
 class RelaxSources:
+    text_hint = "What mod.script(show_meta=True) gives. It is Python, so it needs your trust."
+    text_example = _EXAMPLE
+
     from_text = staticmethod(script.read)
     from_torch = staticmethod(importers.from_torch)
     from_onnx = staticmethod(importers.from_onnx)

@@ -140,7 +140,7 @@ class Written:
 
     def _bind(self, node: Node, value: Any) -> Any:
         origin: Origin | None = node.native
-        old = None if origin is None else origin.var
+        old: Any = None if origin is None else origin.var
         at_home = old is not None and self.blocks.at_home(node)
         local = node.id in self._local and (not at_home or isinstance(old, relax.DataflowVar))
         ty = value.ty
@@ -180,7 +180,7 @@ class Written:
             ids = self.fed = self._with_weights_last(ids, own)
         params = [self._read(i) for i in ids]
         body = self._in_scope(node, self._body((node.id, 0), self._read(node.result)))
-        old = None if node.native is None else node.native.expr
+        old: Any = None if node.native is None else node.native.expr
         kept = old is not None and calls.same_type(body.ty, old.body.ty)
         return relax.Function(
             params,

@@ -10,9 +10,11 @@ from typing import Any
 import tvm
 from tvm import relay
 
+from relay_explorer import dialects
 from relay_explorer.dialects import remote, snapshots
 from relay_explorer.dialects.relay import externals, listing
 from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.plan import Options
 
 _HOOKS = ("", ".optimize", ".constant_updater")
 
@@ -29,8 +31,11 @@ class RelayPartitions:
         return {
             "module.json": tvm.ir.save_json(module).encode(),
             "module.txt": module.astext(show_meta_data=False).encode(),
-            "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_bytes(),
+            "reproduce.py": resources.files(dialects).joinpath("reproduce.py").read_bytes(),
         }
+
+    def plain_target(self, options: Options) -> Any:
+        return options.target
 
     def registered_code(self, backends: Sequence[str]) -> bytes:
         calls = {}

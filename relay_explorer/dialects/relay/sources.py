@@ -20,8 +20,18 @@ from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Options, Plan
 from relay_explorer.graph.tensors import Tensor
 
+_EXAMPLE = """def @main(%x: Tensor[(1, 8), float32]) {
+  %0 = nn.dense(%x, meta[relay.Constant][0] /* ty=Tensor[(4, 8), float32] */, units=4);
+  nn.relu(%0)
+}"""
+
 
 class RelaySources:
+    text_hint = (
+        "What print(mod) shows, as it is. Log lines, wrapped lines and absent weights are fine."
+    )
+    text_example = _EXAMPLE
+
     from_torch = staticmethod(pytorch.read)
     from_onnx = staticmethod(onnx_models.read)
     from_tflite = staticmethod(tflite_models.read)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,6 +13,7 @@ from tvm.ir import diagnostics
 from tvm.relay.dataflow_pattern import DFPatternCallback, rewrite
 from tvm.relay.expr_functor import ExprFunctor
 
+from relay_explorer.dialects import stock_passes as stock
 from relay_explorer.dialects.protocol.passes import Applied
 from relay_explorer.dialects.relay import arrays, inference, options, parcels
 from relay_explorer.dialects.relay.exprs import Expr, Scan, relay_functions
@@ -30,29 +29,13 @@ _KINDS = (tvm.transform.Pass, ExprFunctor, DFPatternCallback)
 
 def is_pass(candidate: object) -> bool:
     if isinstance(candidate, type):
-        return issubclass(candidate, _KINDS) and not _is_tvms_own(candidate)
+        return issubclass(candidate, _KINDS) and not stock.is_tvms_own(candidate)
     return isinstance(candidate, _KINDS)
 
 
-def _is_tvms_own(thing: Any) -> bool:
-    return str(getattr(thing, "__module__", "")).startswith("tvm.")
-
-
-def _needs_no_argument(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
 @cache
-def stock_passes() -> dict[str, Callable[[], Any]]:
-    return {
-        name: make
-        for name, make in sorted(vars(relay.transform).items())
-        if name[0].isupper() and inspect.isfunction(make) and _needs_no_argument(make)
-    }
+def stock_passes() -> stock.Makers:
+    return stock.makers(relay.transform)
 
 
 def run(graph: Graph, passes: Sequence[Any], chosen: Options) -> Applied:
@@ -60,7 +43,7 @@ def run(graph: Graph, passes: Sequence[Any], chosen: Options) -> Applied:
     written = Written(graph)
     weights = _Weights(graph, written)
     given = written.module if graph.errors else inference.checked(written.module)
-    passes = [_instance(each) for each in passes]
+    passes = [stock.instance(each, stock_passes(), _KINDS) for each in passes]
     if all(isinstance(each, DFPatternCallback) for each in passes):
         passes = [passes]  # they are rewritten together, until none matches
     context = options.pass_context(replace(chosen, disabled_pass=()))
@@ -104,28 +87,6 @@ class _Weights:
         if recipe is not None and was == self._checksum(constant.identity):
             return recipe
         return Recipe(literal=arrays.view(constant.identity, constant.owner))
-
-
-def _instance(given: Any) -> Any:
-    """A name, a class or one of TVM's pass makers stands for the pass that it makes."""
-    if isinstance(given, str):
-        if given not in stock_passes():
-            close = difflib.get_close_matches(given, stock_passes(), n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else "Pass the pass itself."
-            raise PluginError(f"TVM has no pass {given!r} that needs no arguments. {hint}")
-        return stock_passes()[given]()
-    is_maker = inspect.isfunction(given) and _is_tvms_own(given) and given.__name__[0].isupper()
-    if is_maker or (isinstance(given, type) and issubclass(given, _KINDS)):
-        try:
-            return given()
-        except TypeError as problem:
-            raise PluginError(f"Call {given.__name__}(...) to make the pass: {problem}.") from None
-    if not (callable(given) or is_pass(given)):
-        raise PluginError(
-            f"A {type(given).__name__} is no pass. Give a TVM pass or its name, an ExprMutator, "
-            "a pattern callback, or a function from module to module."
-        )
-    return given
 
 
 def _run_one(a_pass: Any, module: Any, weights: _Weights) -> Any:

@@ -3,10 +3,6 @@ import { h } from "./dom.js";
 
 const PIECE_BYTES = 4 << 20;
 const PASTED = "Pasted text";
-const EXAMPLE = `def @main(%x: Tensor[(1, 8), float32]) {
-  %0 = nn.dense(%x, meta[relay.Constant][0] /* ty=Tensor[(4, 8), float32] */, units=4);
-  nn.relu(%0)
-}`;
 
 function render({ model, el }) {
   let answer = null;
@@ -17,7 +13,7 @@ function render({ model, el }) {
       model.send(message, undefined, buffers);
     });
 
-  const text = h("textarea", { "aria-label": "Model text", placeholder: EXAMPLE, spellcheck: "false", wrap: "off" });
+  const text = h("textarea", { "aria-label": "Model text", placeholder: model.get("example"), spellcheck: "false", wrap: "off" });
   const picker = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Files" });
   const trust = h("input", { type: "checkbox", checked: model.get("trust") });
   const open = h("button", { class: "rx-primary", disabled: true, title: "Shift+Enter", onclick: openText }, "Open");
@@ -27,7 +23,7 @@ function render({ model, el }) {
   const root = h(
     "div",
     { class: "relay-explorer rx-paste", "data-lm-suppress-shortcuts": "true" },
-    h("div", {}, h("strong", {}, "Paste a model"), h("span", { class: "rx-muted" }, "What print(mod) shows, as it is. Log lines, wrapped lines and absent weights are fine.")),
+    h("div", {}, h("strong", {}, "Paste a model"), h("span", { class: "rx-muted" }, model.get("hint"))),
     text,
     alert,
     h("div", {}, open, upload, picker, state, h("span", { class: "rx-spacer" }), h("label", { title: "Needed for .so, .tar, TorchScript and TVMScript" }, trust, "Trust it to run its own code")),

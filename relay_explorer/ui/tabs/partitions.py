@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 from typing import TYPE_CHECKING, Any
 
@@ -218,7 +219,7 @@ def _about(
     if row.composites:
         about["composites"] = ", ".join(dict.fromkeys(row.composites))
     for side in ("inputs", "outputs", "constants"):
-        labels = {i: i.replace("meta[relay.Constant]", "meta") for i in row[side]}
+        labels = {i: re.sub(r"meta\w*\[[^]]*]\[", "meta[", i) for i in row[side]}
         about[side] = blocks.links(labels) if labels else "none"
     show = blocks.button("Show its code", lambda: ctx.select(row.nodes[0], "Kernel"))
     return [

@@ -134,7 +134,7 @@ class PassesTab(Tab):
             self._exact = True
             self._stepper.leave(ctx)
 
-        hint = "Let TVM fold every constant itself, as relay.build does. This is slow."
+        hint = "Let TVM fold every constant itself, as a plain build does. This is slow."
         return [
             rows | {"on_pick": lambda number: self._stepper.go(ctx, timeline, int(number))},
             blocks.row(

@@ -14,7 +14,7 @@ from tvm import relay
 
 from relay_explorer.dialects.protocol.sources import Imported
 from relay_explorer.dialects.relay import reader
-from relay_explorer.dialects.relay.importers.unsupported import unsupported
+from relay_explorer.dialects.unsupported import unsupported
 from relay_explorer.graph.types import TensorType
 
 

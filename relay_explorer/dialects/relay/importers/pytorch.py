@@ -9,7 +9,7 @@ from typing import Any
 
 from relay_explorer.dialects.protocol.sources import Imported, Repair
 from relay_explorer.dialects.relay import reader
-from relay_explorer.dialects.relay.importers.unsupported import unsupported
+from relay_explorer.dialects.unsupported import unsupported
 
 _SCOPE_PREFIX = "__module."
 

@@ -12,7 +12,9 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import importlib.util
 import json
+import logging
 import os
 import pickle
 import platform
@@ -27,10 +29,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 import tvm
-from tvm import relax, rpc
+from tvm import rpc
 
 HERE = Path(__file__).resolve().parent
 GONE, PRESENT, UNKNOWN = 0, 1, 2
+IR = "relay" if importlib.util.find_spec("tvm.relay") else "relax"
 
 
 def give_up(reason: str) -> NoReturn:
@@ -49,9 +52,10 @@ def register(backends: list[str], sources: list[str]) -> None:
     if not sources and (copy := HERE / "codegen.pickle").exists():
         for name, function in pickle.loads(copy.read_bytes()).items():
             if not tvm.get_global_func(name, allow_missing=True):
-                tvm.register_global_func(name, function)
+                (tvm.register_func if IR == "relay" else tvm.register_global_func)(name, function)
     for backend in backends:
-        if not tvm.get_global_func(name := f"relax.ext.{backend}", allow_missing=True):
+        name = f"{IR}.ext.{backend}"
+        if not tvm.get_global_func(name, True) and backend not in tvm.target.Target.list_kinds():
             raise LookupError(f"nothing has registered {name}")
 
 
@@ -60,11 +64,62 @@ def arrays(name: str) -> list[np.ndarray]:
         return [archive[f"arr_{index}"] for index in range(len(archive.files))]
 
 
-def flattened(result: Any) -> list[np.ndarray]:
-    if isinstance(result, tuple):
-        return [array for field in result for array in flattened(field)]
-    array = result.numpy()
-    return [array.astype(np.float32) if array.dtype.name == "bfloat16" else array]
+def build_relay(module: Any, targets: list[Any], on_vm: bool) -> Any:
+    from tvm import relay
+
+    tvm.autotvm.GLOBAL_SCOPE.silent = True
+    return relay.vm.compile(module, targets).mod if on_vm else relay.build(module, targets)
+
+
+def run_relay(module: Any, library: Any, device: Any, on_vm: bool) -> list[np.ndarray]:
+    from tvm.contrib import graph_executor
+
+    def to_tvm(array: np.ndarray, dtype: str) -> Any:
+        bits = (array.view(np.uint32) >> 16).astype(np.uint16) if dtype == "bfloat16" else array
+        return tvm.nd.empty(array.shape, dtype, device).copyfrom(bits)
+
+    def to_numpy(array: Any) -> np.ndarray:
+        if array.dtype == "bfloat16":
+            return (array.numpy().view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return array.numpy()
+
+    dtypes = [param.checked_type.dtype for param in module["main"].params]
+    inputs = [to_tvm(array, dtype) for array, dtype in zip(arrays("inputs"), dtypes, strict=True)]
+    if on_vm:
+        machine = tvm.runtime.vm.VirtualMachine(library, device)
+        machine.invoke_stateful("main", *inputs)
+        return [to_numpy(output) for output in machine.get_outputs()]
+    executor = graph_executor.GraphModule(library["default"](device))
+    for index, array in enumerate(inputs):
+        array.copyto(executor.get_input(index))
+    executor.run()
+    return [to_numpy(executor.get_output(i)) for i in range(executor.get_num_outputs())]
+
+
+def build_relax(module: Any, target: Any) -> Any:
+    from tvm import relax
+
+    with target:
+        module = relax.transform.LambdaLift()(relax.transform.RunCodegen()(module))
+    like = tvm.target.Target("llvm") if target.kind.name == "c" else target  # C has no pipeline
+    return relax.build(module, target, relax_pipeline=relax.get_default_pipeline(like))
+
+
+def run_relax(module: Any, library: Any, device: Any) -> list[np.ndarray]:
+    from tvm import relax
+
+    pairs = zip(arrays("inputs"), module["main"].params, strict=True)
+    inputs = [tvm.runtime.tensor(array.astype(str(p.ty.dtype)), device) for array, p in pairs]
+    machine = relax.VirtualMachine(library, device)
+    machine.set_input("main", *inputs)
+    machine.invoke_stateful("main")
+    outputs, pending = [], [machine.get_outputs("main")]
+    while pending:
+        if isinstance(current := pending.pop(), tuple):
+            pending.extend(reversed(current))
+        else:
+            outputs.append(current.numpy())
+    return [a.astype(np.float32) if a.dtype.name == "bfloat16" else a for a in outputs]
 
 
 def connect(remote: dict[str, Any] | None, timeout: int) -> Any:
@@ -88,16 +143,17 @@ def connect(remote: dict[str, Any] | None, timeout: int) -> Any:
 def attempt(fault: dict[str, Any], folder: str) -> list[np.ndarray]:
     """The module's outputs. The build and the run each have the time limit."""
     module = tvm.ir.load_json((HERE / "module.json").read_text())
-    target = tvm.target.Target(fault["target"], fault["target_host"])
+    targets = fault["target"] if isinstance(fault["target"], list) else [fault["target"]]
+    targets = [tvm.target.Target(target, fault["target_host"]) for target in targets]
     remote, timeout = fault["remote"], int(np.ceil(fault["timeout"] or 0))
     options = {name: fault[name] for name in ("opt_level", "config", "disabled_pass")}
+    on_relay, on_vm = IR == "relay", fault["executor"] == "vm"
     print("Building", flush=True)
     signal.alarm(timeout)
-    with tvm.transform.PassContext(**options), target:
-        offloaded = relax.transform.LambdaLift()(relax.transform.RunCodegen()(module))
-        built = relax.build(offloaded, target, relax_pipeline=relax.get_default_pipeline(target))
+    with tvm.transform.PassContext(**options):
+        built = build_relay(module, targets, on_vm) if on_relay else build_relax(module, targets[0])
     linker = {key: remote[key] for key in ("cc", "options") if remote and remote[key]}
-    triple = (target.host or target).attrs.get("mtriple", platform.machine())
+    triple = (targets[0].host or targets[0]).attrs.get("mtriple", platform.machine())
     on_device = remote and not remote["cc"] and not triple.startswith(platform.machine())
     path = os.path.join(folder, "fault.tar" if on_device else "fault.so")
     built.export_library(path, **({} if on_device else linker))
@@ -108,13 +164,10 @@ def attempt(fault: dict[str, Any], folder: str) -> list[np.ndarray]:
     signal.alarm(timeout)
     session.upload(path)
     library = session.load_module(os.path.basename(path))
-    device = session.device(target.get_target_device_type())
-    dtypes = [str(param.ty.dtype) for param in module["main"].params]
-    pairs = zip(arrays("inputs"), dtypes, strict=True)
-    machine = relax.VirtualMachine(library, device)
-    machine.set_input("main", *(tvm.runtime.tensor(a.astype(dtype), device) for a, dtype in pairs))
-    machine.invoke_stateful("main")
-    return flattened(machine.get_outputs("main"))
+    device = session.device(targets[0].get_target_device_type())
+    if on_relay:
+        return run_relay(module, library, device, on_vm)
+    return run_relax(module, library, device)
 
 
 def is_wrong(fault: dict[str, Any], outputs: list[np.ndarray]) -> bool:
@@ -145,6 +198,8 @@ def main() -> int:
     parser.add_argument("codegen", nargs="*", help="a file or module that registers the codegen")
     parser.add_argument("--local", action="store_true", help="run here, and not on the device")
     arguments = parser.parse_args()
+    os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or TVM downloads tuning logs
+    logging.getLogger("RPCServer").setLevel(logging.ERROR)
     fault = json.loads((HERE / "fault.json").read_text())
     if arguments.local and fault["remote"]:
         fault.update(remote=None, target="llvm", target_host=None)
