@@ -36,14 +36,24 @@ def by_id(
                 raise error(f"The model has no input {name!r}. Its inputs are: {wanted}.")
         values = {ids[name]: value for name, value in given.items()}
     else:
-        listed = list(given) if isinstance(given, list | tuple) else [given]
+        is_sequence = isinstance(given, list | tuple) and not _is_only_input(given, graph)
+        listed = list(given) if is_sequence else [given]
         orders = ([n.id for n in graph.inputs], [n.id for n in opened.inputs], list(names))
         order = next((ids for ids in orders if len(ids) == len(listed)), None)
         if order is None:
-            raise error(f"{len(listed)} inputs were given, but the model's are: {wanted}.")
+            raise error(f"{len(listed)} input(s) were given, but the model's are: {wanted}.")
         values = dict(zip(order, listed, strict=True))
     used = {node.id: node for node in graph.inputs}
     return {i: _checked(used[i], names[i], v, error) for i, v in values.items() if i in used}
+
+
+def _is_only_input(given: Any, graph: Graph) -> bool:
+    """Whether these are plain numbers, nested as deep as the model's one input."""
+    depth = 0
+    while isinstance(given, list | tuple) and given:
+        given, depth = given[0], depth + 1
+    ranks = [len(getattr(node.type, "shape", ())) for node in graph.inputs]
+    return isinstance(given, int | float) and ranks == [depth]
 
 
 def _checked(node: Node, name: str, value: Any, error: type[ExplorerError]) -> np.ndarray:

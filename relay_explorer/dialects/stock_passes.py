@@ -50,7 +50,7 @@ def instance(given: Any, stock: Makers, kinds: tuple[type, ...]) -> Any:
             raise PluginError(f"Call {given.__name__}(...) to make the pass: {problem}.") from None
     if not (callable(given) or isinstance(given, kinds)):
         raise PluginError(
-            f"A {type(given).__name__} is no pass. Give a TVM pass or its name, an ExprMutator, "
+            f"This {type(given).__name__} is no pass. Give a TVM pass or its name, an ExprMutator, "
             "a pattern callback, or a function from module to module."
         )
     return given

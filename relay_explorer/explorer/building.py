@@ -18,6 +18,7 @@ from relay_explorer.graph import placement, tables
 from relay_explorer.graph.nodes import HOST
 from relay_explorer.graph.plan import Kernel, Options, Plan, Report
 from relay_explorer.session import Run
+from relay_explorer.sources.spelling import slips
 
 
 class Building(Base):
@@ -40,6 +41,8 @@ class Building(Base):
         if disabled_pass is not None:
             single = isinstance(disabled_pass, str)
             changes["disabled_pass"] = (disabled_pass,) if single else tuple(disabled_pass)
+            for slip in slips(changes["disabled_pass"], self._session.dialect.pass_names(), "pass"):
+                warnings.warn(slip, stacklevel=2)
         self._session.set_options(replace(self.options, **changes))
 
     @property

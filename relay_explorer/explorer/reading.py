@@ -70,7 +70,7 @@ class Reading(Base):
         try:
             return tables.values(self._array(ref), at)
         except IndexError as problem:
-            raise ExplorerError(f"{ref} has no slice {at!r}: {problem}.") from None
+            raise ExplorerError(f"Constant {ref} has no slice {at!r}: {problem}.") from None
 
     def _array(self, ref: str | int) -> np.ndarray:
         graph = self.graph

@@ -201,7 +201,8 @@ def _compare_values(old: Tensor, new: Tensor) -> tuple[str, float]:
         x, y = was[start : start + _CHUNK], now[start : start + _CHUNK]
         if x.dtype != y.dtype:
             x, y = x.astype(np.float64), y.astype(np.float64)
-        differing = np.flatnonzero((x != y) & ((x == x) | (y == y)))
+        unequal = (x != y) | (np.signbit(x) != np.signbit(y))  # 1 / -0.0 is not 1 / 0.0
+        differing = np.flatnonzero(unequal & ((x == x) | (y == y)))
         if not differing.size:
             continue
         count += differing.size

@@ -48,6 +48,8 @@ def infer(
         # Only TVM's solver knows `?` sizes, closures, and operands typed by their consumer.
         try:
             types = infer_all(replace(graph, nodes=nodes))
+            for type_ in types.values():
+                _possible(type_)
             nodes = {i: n._replace(type=types.get(i, n.type), error="") for i, n in nodes.items()}
         except ExplorerError as error:
             if not any(node.error for node in nodes.values()):
@@ -161,7 +163,7 @@ class _Walk:
         if len(types) < len(operands):
             return None
         if node.kind == "op":
-            return self.infer_op(node, operands)
+            return _possible(self.infer_op(node, operands))
         if node.kind == "tuple":
             return TupleType(tuple(types))
         if node.kind == "getitem":
@@ -188,6 +190,14 @@ class _Walk:
             if _conflict(declared, given):
                 raise ExplorerError(f"{function.id} takes {declared}, and is given {given}.")
         return function.type
+
+
+def _possible(type_: Type) -> Type:
+    """TVM accepts a window larger than its input, and fails only when it allocates the result."""
+    for leaf in leaf_types(type_):
+        if isinstance(leaf, TensorType) and any(isinstance(d, int) and d < 0 for d in leaf.shape):
+            raise ExplorerError(f"Its result would be {leaf}, with a negative size.")
+    return type_
 
 
 def _conflict(a: Type | None, b: Type | None) -> bool:

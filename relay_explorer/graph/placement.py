@@ -58,6 +58,8 @@ def computing_op(graph: Graph, node: Node) -> Node:
 def why_no_source(plan: Plan, kernels: list[Kernel], lang: str) -> str:
     if plan.kernels and not any(kernel.languages for kernel in plan.kernels.values()):
         return "An exported library holds no source. Open its module, or what relay.build returned."
+    if not plan.kernels:
+        return "This build has no kernels: nothing is left to compute at run time."
     if not kernels:
         return f"No kernel of this build has {lang} source. Another target may give it."
     kernel = kernels[0]

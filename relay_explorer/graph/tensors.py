@@ -123,7 +123,8 @@ def as_numpy(value: Any) -> np.ndarray:
         if str(value.dtype) == "torch.bfloat16":
             return value.float().numpy().astype(ml_dtypes.bfloat16)
     if not hasattr(value, "numpy"):
-        return np.asarray(value)
+        array = np.asarray(value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     array = value.numpy()
     return array.view(ml_dtypes.bfloat16) if str(value.dtype) == "bfloat16" else array
 
@@ -139,7 +140,7 @@ def converted(value: Any, dtype: np.dtype) -> np.ndarray:
         except OverflowError:
             raise ValueError(f"{dtype.name} cannot hold so large a number") from None
     if not (array.dtype.kind in "biu" or is_float(array.dtype)):
-        raise ValueError(f"expected real numbers, got {type(value).__name__} of {array.dtype}")
+        raise ValueError(f"expected real numbers, not {value!r:.40}")
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     with np.errstate(all="ignore"):

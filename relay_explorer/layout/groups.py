@@ -13,8 +13,9 @@ from relay_explorer.layout.families import leading_family
 
 
 def kernel_title(name: str) -> str:
-    """Without the prefix that every kernel has."""
-    return "no-op" if name == NOP else re.sub(r"^(tvmgen_default_)?(fused_)?", "", name) or name
+    """Without the prefix that every kernel has, or its ops' namespaces."""
+    own = re.sub(r"^(tvmgen_default_|vm_mod_)?(fused_)?", "", name)
+    return "no-op" if name == NOP else re.sub(r"(?<![^_])nn_(contrib_)?", "", own) or name
 
 
 def box_kernels(diagram: Diagram, graph: Graph, plan: Plan) -> None:

@@ -25,7 +25,8 @@ def link_flags(kit: PluginKit) -> list[str]:
 
 def link_line(kit: PluginKit, library: Path) -> str:
     headers = [f"-I{folder}" for folder in kit.include_dirs]
-    words = ["g++", "-shared", "-fPIC", *kit.flags, *headers, "my_pass.cc", "-o", library.name]
+    output = library.name if library.suffix in (".so", ".dylib") else f"{library.stem}.so"
+    words = ["g++", "-shared", "-fPIC", *kit.flags, *headers, "my_pass.cc", "-o", output]
     return f"    {shlex.join([*words, *link_flags(kit)])}"
 
 

@@ -105,7 +105,7 @@ def test_inputs_of_every_kind():
         ({"X": np.ones((2, 4), "float32")}, "no input 'X'.*'x'"),
         (np.ones((4, 2), "float32"), r"must be \(2, 4\) float32, not \(4, 2\)"),
         (np.ones((2, 4)), "not .* float64"),
-        ([1, 2], "2 inputs were given"),
+        ([1, 2], r"2 input\(s\) were given"),
         ({}, "No value was given for 'x'"),
     ],
 )
@@ -170,3 +170,33 @@ def test_the_c_target_runs():
     np.testing.assert_allclose(ex.run(ex.inputs)[0], reference.run(ex.inputs)[0], 1e-5)
     assert "for reading" not in ex.source("%0", "c")
     assert "for reading" in reference.source("%0", "c")
+
+
+def test_byte_order_is_not_taken_for_granted():
+    swapped = np.array([1, 2], ">f4")
+    x, w = (relay.var(name, shape=(2,)) for name in "xw")
+    assert rx.explore(x + w, {"w": swapped}).run(swapped)[0].tolist() == [2, 4]
+
+
+def test_nested_lists_may_be_the_one_input():
+    ex = rx.explore(-relay.var("x", shape=(1, 2)))
+    assert ex.run([[1, 2]])[0].tolist() == ex.run([[[1, 2]]])[0].tolist() == [[-1, -2]]
+
+
+def test_misspelt_params_and_passes_are_pointed_out():
+    module, params = models.mlp()
+    for name in ("W", "%w"):
+        with pytest.warns(UserWarning, match=f"param '{name}' is ignored. Did you mean 'w'"):
+            rx.explore(module, {name: params["w"]})
+    with pytest.warns(UserWarning, match="Did you mean 'AlterOpLayout'"):
+        rx.explore(module, disabled_pass=["AlterOpLayot"])
+
+
+def test_switching_off_fusion_is_explained():
+    with pytest.raises(rx.BuildError, match="cannot build without FuseOps"):
+        rx.explore(*models.mlp(), disabled_pass=["FuseOps"]).rebuild()
+
+
+def test_an_input_named_like_a_weight_has_a_buffer_of_its_own():
+    ex = rx.explore(relay.var("p0", shape=(2,)) + relay.const(np.float32([1, 2])))
+    assert ex.steps.inputs[0] == ("%p0", "p0")

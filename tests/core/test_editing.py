@@ -217,3 +217,16 @@ def test_attributes_that_have_no_python_class():
     assert ex.attrs("%2")["rounding"] == "None"
     ex.set_attrs("%2", rounding="TONEAREST")
     assert ex.attrs("%2")["rounding"] == "TONEAREST"
+
+
+def test_a_window_larger_than_its_input_is_refused():
+    ex = rx.explore(relay.nn.max_pool2d(relay.var("x", shape=(1, 1, 4, 4)), (2, 2)))
+    with pytest.raises(rx.EditError, match="negative size"):
+        ex.set_attrs("result", pool_size=9)
+
+
+def test_diff_tells_the_sign_of_zero():
+    module = models.module_of(relay.var("x", shape=(2,)) / relay.const(np.float32([0, 1])))
+    ex = rx.explore(module)
+    ex.set_constant(0, -0.0, at=0)
+    assert rx.diff(module, ex).change.tolist() == ["changed"]

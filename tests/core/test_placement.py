@@ -182,3 +182,9 @@ def test_the_hosts_kernels_can_be_read_without_the_codegen():
     assert "expf" in ex.source("result")
     with pytest.raises(rx.ExplorerError, match="no language 'rust'"):
         ex.source("result", "rust")
+
+
+def test_c_is_shown_where_tvms_own_backend_has_none():
+    ex = rx.explore(relay.sigmoid(relay.var("half", shape=(4,), dtype="float16")))
+    assert "void tvmgen_default_fused_sigmoid(" in ex.source("result")
+    assert "expf" in ex.source()

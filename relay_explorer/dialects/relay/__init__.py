@@ -17,6 +17,7 @@ from relay_explorer.dialects.relay import (
     listing,
     naming,
     options,
+    portable,
     program,
     reader,
 )
@@ -67,4 +68,9 @@ class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
         return node.kind == "op" and node.op in _BROADCASTING_OPS
 
     def source(self, plan: Plan, found: list[Kernel], lang: str, chosen: Options) -> str:
-        return kernels.source(found, lang, chosen)
+        try:
+            return kernels.source(found, lang, chosen)
+        except tvm.TVMError:
+            if lang != "c" or not plan.buffers:
+                raise
+        return portable.plain_c(plan, found, chosen)

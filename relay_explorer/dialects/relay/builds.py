@@ -33,12 +33,18 @@ _KNOWN_FAILURES = {
         "this TVM's LLVM rejects a kernel that has a shared subexpression, in relay.build too. "
         'Pass config={"tir.disable_cse_tir": True}.'
     ),
+    "Divide by zero": "an op divides by a scalar constant that is 0. `ex.constants` lists them.",
     "Please run QNN Canonicalize": "TVM lowers qnn ops only at opt level 1 or higher.",
 }
 
 
 def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
     tvm.autotvm.GLOBAL_SCOPE.silent = True  # untuned ops are the usual case, and no fault
+    if "FuseOps" in chosen.disabled_pass:
+        raise BuildError(
+            "TVM cannot build without FuseOps, which makes the kernels. Take it out of "
+            'disabled_pass. For one op in each kernel, pass config={"relay.FuseOps.max_depth": 1}.'
+        )
     job = _Job(graph, chosen, workshop)
     hooked = user_lowers_ops()
     by_kernel = options.builds_by_kernel(chosen) and not (workshop.fresh or hooked)

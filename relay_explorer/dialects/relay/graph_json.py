@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -125,6 +126,8 @@ def read(
         for index in outputs:
             suffix = f".{index - outputs[0]}" if len(outputs) > 1 else ""
             name = f"t{len(filled)}{suffix}" if role == "value" else node["name"]
+            if role == "input" and re.fullmatch(r"p\d+", name):
+                name = f"%{name}"  # TVM gives the weights such names
             dtype = attrs["dltype"][1][index]
             type_ = TensorType(
                 tuple(attrs["shape"][1][index]), "bool" if dtype == "uint1" else dtype

@@ -120,11 +120,16 @@ def languages(target: Any) -> tuple[str, ...]:
 def source(kernels: list[Kernel], lang: str, options: Options) -> str:
     codes = {kernel.name: kernel.native for kernel in kernels}
     if lang == "relay":
-        texts = (relay_text(unpacked(code.relay)) for code in codes.values())
+        texts = (_readable(relay_text(unpacked(code.relay))) for code in codes.values())
         return "\n\n".join(f"// {name}\n{text}" for name, text in zip(codes, texts, strict=True))
     parts = [code.emitted for code in codes.values() if code.emitted]
     own = {name: code for name, code in codes.items() if code.tir}
     return "\n".join([*([_generated(own, lang, options)] if own else []), *dict.fromkeys(parts)])
+
+
+def _readable(text: str) -> str:
+    """Without the type comments that only repeat a signature or a literal."""
+    return re.sub(r"(?<!\)) /\* ty=[^*]*\*/", "", text)
 
 
 def _generated(codes: dict[str, Code], lang: str, options: Options) -> str:

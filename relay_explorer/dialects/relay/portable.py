@@ -11,7 +11,8 @@ from relay_explorer.dialects.c import library, tree
 from relay_explorer.dialects.protocol.probes import CKernels
 from relay_explorer.dialects.relay import kernels
 from relay_explorer.dialects.relay.options import pass_context, targets
-from relay_explorer.graph.plan import Options, Plan
+from relay_explorer.graph.nodes import HOST
+from relay_explorer.graph.plan import Kernel, Options, Plan
 
 # Tuned schedules and linked weights belong to the target that they were meant for.
 _TARGET_CONFIG = ("relay.backend.use_", "relay.FuseOps.link_params", "relay.fallback_device")
@@ -30,6 +31,14 @@ def portable_options(options: Options) -> Options:
 def c_kernels(plan: Plan, options: Options) -> CKernels:
     tvm.autotvm.GLOBAL_SCOPE.silent = True
     return library.c_kernels(plan, lambda k: _lowered(kernels.unpacked(k.native.relay), options))
+
+
+def plain_c(plan: Plan, found: list[Kernel], options: Options) -> str:
+    """For reading, where TVM's own C backend cannot express a kernel, as with float16 math."""
+    names = {kernel.name for kernel in found if kernel.backend == HOST}
+    own = replace(plan, steps=tuple(step for step in plan.steps if step.kernel in names))
+    caveat = "// C for reading, printed from the TIR: TVM's C backend cannot express this kernel.\n"
+    return caveat + c_kernels(own, portable_options(options)).source
 
 
 def _lowered(function: Any, options: Options) -> tree.Tir:

@@ -102,7 +102,7 @@ class _Recorder:
         if self._is_listed(name):
             seconds = self._paused_at - self._paused_for - started
             same = name == "InferType" or tvm.ir.structural_equal(self._last, module)
-            optional = bool(self._running) and name != "InferType"
+            optional = bool(self._running) and name not in ("InferType", "FuseOps")
             note = "NumPy folded first" if name == "FoldConstant" and not self._exact else ""
             parcel = None if same else self._snapshot(module)
             self.runs.append(PassRun(name, seconds, parcel, optional, note))
