@@ -52,6 +52,7 @@ def on_deep_stack(work: Callable[[], Result]) -> Result:
 
 _FRAME = re.compile(r'\s*(\d+: |\[bt\]|at /|File "|Traceback|Stack trace|-{5,}|An error occurred)')
 _ADVICE = re.compile(r"\s*(For more information|Please report|note: )")
+_SPELLED_OP = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
 _PREFIX = re.compile(
     r"^(\[[\d:]+\] \S+ )?((TVM|Internal)Error: )*(Check failed: .*?\)? ?: +(?=\S))?"
 )
@@ -59,7 +60,7 @@ _PREFIX = re.compile(
 
 def tvm_reason(failure: BaseException) -> str:
     """What went wrong, in a line or two, without the C++ stack."""
-    lines = [line for line in str(failure).splitlines() if line.strip()]
+    lines = [line for line in _SPELLED_OP.sub(r"\1", str(failure)).splitlines() if line.strip()]
     frames = [i for i, line in enumerate(lines) if _FRAME.match(line)]
     after_stack = lines[frames[-1] + 1 :] if frames else lines
     told = [line for line in after_stack or lines if not _ADVICE.match(line)]

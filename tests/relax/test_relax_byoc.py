@@ -81,6 +81,16 @@ def test_a_codegen_that_gives_llvm_is_called_again_once_redefined():
     assert ex.follow(only(ex, "nn.relu"), "FuseOps")
 
 
+def test_a_partition_with_symbolic_sizes_moves_to_the_host():
+    size, dpl = tvm.ir.Var("n", "int64"), relax.dpl
+    module = module_of(lambda x: relax.op.reshape(relax.op.abs(x), (size * 2, 2)), x=(size, 4))
+    pattern = dpl.is_op("relax.reshape")(dpl.is_op("relax.abs")(dpl.wildcard()), dpl.wildcard())
+    offload = relax.transform.FuseOpsByPattern([("absent.pairs", pattern)], annotate_codegen=True)
+    ex = rx.explore(offload(module), inputs=X)
+    ex.to_host()
+    assert_gives(ex, np.abs(X).reshape(4, 2))
+
+
 def test_a_run_over_rpc():
     server = rpc.Server("127.0.0.1", 9500, 9700, silent=True)
     try:

@@ -91,6 +91,11 @@ def test_a_kernel_is_not_given_another_shape():
         rx.explore(module).delete("lv")
 
 
+def test_a_refusal_gives_tvms_reason_in_plain_words():
+    with pytest.raises(rx.EditError, match=r"In relax\.split, the input axis 7 is out of range"):
+        rx.explore(Kernels).set_attrs("halves", axis=7)
+
+
 def test_symbolic_sizes_are_shown_and_survive_edits():
     ex = rx.explore(Symbolic)
     assert list(ex.nodes["shape"][["x", "pairs", "distinct", "gv"]]) == [
@@ -150,6 +155,11 @@ def test_equal_ops_go_to_the_kernels_that_they_are_fused_into():
 
     nodes = set(rx.explore(module_of(forward, x=(2, 4))).steps.nodes)
     assert nodes == {("second", "sine"), ("first", "cosine")}
+
+
+def test_a_kernel_is_followed_when_it_takes_over_the_variable_that_renamed_it():
+    module = module_of(lambda x: relax.BlockBuilder.current().emit(op.nn.relu(x + x)), x=(2, 4))
+    assert list(rx.explore(module).steps.nodes) == [("lv", "lv1")]
 
 
 def test_folded_weights_follow_their_edits():

@@ -29,6 +29,7 @@ from relay_explorer.graph.types import TensorType
 
 _BOOKKEEPING = ("memory.kill_", "vm.kill_")
 _NO_WORK = ("match_cast", "shape", "literal", "shape_of", "tensor_to_shape", "size")
+_PLUMBING = ("memory.", "vm.", "builtin.", "null_value", "call_packed.vm.builtin.")
 
 
 @dataclass(eq=False)
@@ -211,7 +212,7 @@ class Schedule:
             if node.id in placed:
                 offloaded = self.graph.backend(node) != HOST
                 found[node.id] = "offloaded" if offloaded else placed[node.id]
-            elif node.op in _NO_WORK:
+            elif node.op in _NO_WORK or node.op.startswith(_PLUMBING):
                 found[node.id] = "no-op"
             elif node.id in self.tracer.values.constant and (node.inputs or self._is_read(node.id)):
                 found[node.id] = "folded"
