@@ -162,6 +162,21 @@ def test_a_kernel_is_followed_when_it_takes_over_the_variable_that_renamed_it():
     assert list(rx.explore(module).steps.nodes) == [("lv", "lv1")]
 
 
+def test_a_legalizer_registered_later_is_used_by_the_next_build():
+    ex = rx.explore(module_of(lambda x: op.sinh(op.abs(x)), x=(2, 4)), inputs=X)
+    assert_allclose(ex.run()[0], np.sinh(np.abs(X)), rtol=1e-5)
+    sinh = tvm.ir.Op.get("relax.sinh")
+    stock = sinh.get_attr("FLegalize")
+    sinh.set_attr(
+        "FLegalize", lambda builder, call: builder.call_te(tvm.topi.negative, *call.args), 11
+    )
+    try:
+        ex.delete(only(ex, "abs"))
+        assert_array_equal(ex.run()[0], -X)
+    finally:
+        sinh.set_attr("FLegalize", stock, 12)
+
+
 def test_folded_weights_follow_their_edits():
     weight, offset = np.float32(np.arange(12).reshape(3, 4)), np.float32([1, 4, 9])
 

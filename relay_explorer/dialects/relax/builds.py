@@ -16,10 +16,12 @@ from tvm.relax import vm_build
 from relay_explorer.dialects import linking
 from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.dialects.protocol import Workshop
-from relay_explorer.dialects.relax import arrays, kernels, options, shortcuts
+from relay_explorer.dialects.relax import arrays, kernels, options
 from relay_explorer.dialects.relax.exprs import all_bindings, key, relax_functions, with_body
 from relay_explorer.dialects.relax.externals import Codegens
+from relay_explorer.dialects.relax.folding import Folding
 from relay_explorer.dialects.relax.kernels import Code
+from relay_explorer.dialects.relax.legalizing import Legalizers
 from relay_explorer.dialects.relax.program import Program
 from relay_explorer.dialects.relax.schedule import Schedule, no_kernel
 from relay_explorer.dialects.relax.tracer import Tracer
@@ -29,6 +31,7 @@ from relay_explorer.graph.plan import NOP, Kernel, Options, Plan, Step
 from relay_explorer.graph.recipes import Recipe, Recipes
 
 NOTE = "fusing default pipeline"
+_KEEPING_CALLS = ("ToNonDataflow", "StaticPlanBlockMemory", "LowerAllocTensor", "KillAfterLastUse")
 _AFTER_PLANNING = ("LowerRuntimeBuiltin", "ComputePrimValue", "VMShapeLower", "AttachGlobalSymbol")
 
 
@@ -55,7 +58,7 @@ class _Job:
         self.target = options.target(chosen)
         self.parts = linking.Parts(workshop.folder)
         self.tracer = Tracer(graph)
-        self.folding = shortcuts.Folding(self.tracer)
+        self.folding = Folding(self.tracer)
         self.codegens = Codegens(graph.partitions)
         # Weights become arguments of main, unless something calls main without them.
         self.lifts = not workshop.fresh and not graph.consumers[MAIN]
@@ -95,7 +98,12 @@ class _Job:
     def _run_passes(self) -> Any:
         self.tracer.before.append(self._before_pass)
         self.tracer.after.append(self._after_pass)
-        legalizers = shortcuts.Legalizers(self.tracer.written, once=not self.workshop.fresh)
+        self.tracer.skipped = _KEEPING_CALLS
+        memory, fingerprint = self.workshop.memory, options.fingerprint(self.options)
+        known = None if self.workshop.fresh else memory.get(fingerprint, {})
+        legalizers = Legalizers(self.tracer.written, known)
+        memory.clear()
+        memory[fingerprint] = legalizers.used
         if self.lifts:
             self.tracer.before.append(self.folding.before_pass)
         try:
@@ -109,6 +117,7 @@ class _Job:
 
     def _before_pass(self, name: str, module: Any) -> None:
         if name in _AFTER_PLANNING and self.planned is None:
+            self.tracer.follow("", module)
             self.planned, self.tracer.following = module.clone(), False
 
     def _after_pass(self, name: str, module: Any) -> None:

@@ -49,6 +49,8 @@ class Tracer:
         self.before: list[Hook] = []
         self.after: list[Hook] = []
         self.following = True
+        self.skipped: tuple[str, ...] = ()
+        """Passes that change so little that the next one followed can be matched across them."""
         self._functions = relax_functions(self.written.module)
         self.bindings = {name: all_bindings(found) for name, found in self._functions.items()}
         self._seen = [self.written.module]  # keeps every variable alive, so that no key is reused
@@ -77,7 +79,7 @@ class Tracer:
 
     def follow(self, name: str, module: Any) -> None:
         """Moves on to `module`, which the pass of this name made of the last one."""
-        if not self.following:
+        if not self.following or name in self.skipped:
             return
         functions, old = relax_functions(module), self.bindings
         new = {

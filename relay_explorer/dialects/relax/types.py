@@ -28,6 +28,11 @@ def from_relax(ty: Any) -> Type | None:
     return OpaqueType(_text(ty))
 
 
+def is_large_tensor(type_: Any) -> bool:
+    """Of a fixed shape, and with more than the one element that a pass might read."""
+    return isinstance(type_, TensorType) and type_.is_static and any(d != 1 for d in type_.shape)
+
+
 def dim_of(size: Any) -> Dim:
     if isinstance(size, tvm.tirx.IntImm):
         return int(size.value)

@@ -1,92 +1,23 @@
-"""Work that the passes can be spared, with no change to what they give."""
+"""Weights as recipes: which constants a build need not look at, and how it folds them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import relax
 
 from relay_explorer.dialects.relax import attrs
-from relay_explorer.dialects.relax.exprs import is_constant, key, leaves, op_name, with_body
+from relay_explorer.dialects.relax.exprs import is_constant, key, op_name, with_body
 from relay_explorer.dialects.relax.tracer import Tracer
-from relay_explorer.dialects.relax.types import from_relax
-from relay_explorer.dialects.relax.writer import Written
+from relay_explorer.dialects.relax.types import is_large_tensor
 from relay_explorer.graph.nodes import MAIN, Node
 from relay_explorer.graph.recipes import Recipe
 from relay_explorer.graph.types import TensorType
 
 _RESHAPES = ("reshape", "flatten", "expand_dims", "squeeze")
-_HIGHEST_PRIORITY = 1 << 20
-
-
-class Legalizers:
-    """Child. Stands between TVM and the ops' legalizers, to tell which node one of them failed on.
-
-    With `once`, repeated calls share one kernel at once. TVM writes the loops of every call anew,
-    only to find that it has them already.
-    """
-
-    def __init__(self, written: Written, once: bool) -> None:
-        self.failed: Node | None = None
-        self._written = written
-        self._ops = [node for node in written.graph.order if node.kind == "op"]
-        for name in {op_name(node.native.expr) for node in self._ops} - {""}:
-            op = tvm.ir.Op.get(f"relax.{name}")
-            if (own := op.get_attr("FLegalize")) is not None:
-                watched = self._watched(_remembering(own) if once else own)
-                op.set_attr("FLegalize", watched, _HIGHEST_PRIORITY)
-
-    def _watched(self, legalize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        def watched(builder: Any, call: Any) -> Any:
-            try:
-                return legalize(builder, call)
-            except Exception:
-                bindings = self._written.bindings
-                ops = (node for node in self._ops if node.id in bindings)
-                alike = (n for n in ops if _outline(bindings[n.id].value) == _outline(call))
-                self.failed = next(alike, None)
-                raise
-
-        return watched
-
-
-def _outline(call: Any) -> list[str]:
-    return [str(getattr(leaf, "name", "")) for leaf in leaves(call)]
-
-
-def _remembering(legalize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    known: dict[Hashable, tuple[Any, Any, Any]] = {}
-
-    def remembering(builder: Any, call: Any) -> Any:
-        arguments = list(call.args)
-        types = [from_relax(argument.ty) for argument in arguments]
-        distinct = len(set(map(key, arguments))) == len(arguments)
-        if not distinct or not all(map(_is_large_tensor, types)):  # a scalar's value is read
-            return legalize(builder, call)
-        like = (key(builder), tvm_ffi.structural_hash(call.attrs), *types)
-        if like in known and tvm_ffi.structural_equal(known[like][0].attrs, call.attrs):
-            result = known[like][1]
-            given = [result.args[0], tvm.ir.Tuple(arguments)]
-            return tvm.ir.Call(result.op, given, result.attrs, result.ty_args)
-        result = legalize(builder, call)
-        if op_name(result) == "call_tir" and len(result.args) == 2:
-            passed = list(map(key, result.args[1].fields))
-            if passed == list(map(key, arguments)):
-                known[like] = call, result, builder
-        return result
-
-    return remembering
-
-
-def _is_large_tensor(type_: Any) -> bool:
-    static = isinstance(type_, TensorType) and type_.is_static
-    return static and math.prod(type_.shape) > 1
 
 
 @dataclass(frozen=True)
@@ -157,7 +88,7 @@ class Folding:
                 and node.scope == MAIN
                 and len(node.inputs) == 1
                 and not node.native.branches
-                and _is_large_tensor(node.type)
+                and is_large_tensor(node.type)
                 and all(
                     i in exact or (i not in constant and graph.nodes[i].kind == "op")
                     for i in graph.consumers[node.id]
@@ -178,6 +109,6 @@ class Folding:
             node.id
             for node in graph.constants
             if is_constant(self.tracer.written.exprs[node.id])
-            and _is_large_tensor(node.type)
+            and is_large_tensor(node.type)
             and all(only_passes_on(graph.nodes[i]) for i in graph.consumers[node.id])
         }
