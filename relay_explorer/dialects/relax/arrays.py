@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,14 @@ def view(tensor: Any) -> np.ndarray:
     except TypeError:
         raise LoadError(f"A constant is {tensor.dtype}, which NumPy cannot hold.") from None
     shape = tuple(tensor.shape)
-    size = dtype.itemsize * int(np.prod(shape))
-    packed = tensor.dtype.bits < 8
-    if tensor.device.dlpack_device_type() != _CPU or not size or packed:
+    if tensor.device.dlpack_device_type() != _CPU or 0 in shape or tensor.dtype.bits < 8:
         return tensor.numpy()
-    memory: Any = (ctypes.c_char * size).from_address(tensor.data_ptr())
-    memory.owner = tensor
+    return _over(tensor.data_ptr(), shape, dtype, tensor)
+
+
+def _over(address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> np.ndarray:
+    memory: Any = (ctypes.c_char * (dtype.itemsize * math.prod(shape))).from_address(address)
+    memory.owner = owner
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
@@ -47,6 +50,15 @@ def to_tvm(array: np.ndarray, device: Any = None) -> Any:
 def tensor_of(value: Tensor) -> Any:
     """A constant's value for TVM. Only an edited one is copied."""
     return value.native if value.native is not None else to_tvm(value.array())
+
+
+def borrowed(value: Tensor) -> Any:
+    """As `tensor_of`, but over NumPy's own memory, which is not aligned as a kernel needs it."""
+    if value.native is not None or value.dtype.kind not in "fiu" or not value.size:
+        return tensor_of(value)
+    array = np.asarray(value.array(), order="C")
+    # DLPack exports no read-only array, so it is given a second view of the same memory.
+    return tvm_ffi.from_dlpack(_over(array.ctypes.data, array.shape, array.dtype, array))
 
 
 def as_tensor(value: Any) -> Tensor:

@@ -57,11 +57,11 @@ class _Job:
         self.graph, self.options, self.workshop = graph, chosen, workshop
         self.target = options.target(chosen)
         self.parts = linking.Parts(workshop.folder)
-        self.tracer = Tracer(graph)
-        self.folding = Folding(self.tracer)
-        self.codegens = Codegens(graph.partitions)
         # Weights become arguments of main, unless something calls main without them.
         self.lifts = not workshop.fresh and not graph.consumers[MAIN]
+        self.tracer = Tracer(graph, lifts=self.lifts)
+        self.folding = Folding(self.tracer)
+        self.codegens = Codegens(graph.partitions)
         self.planned: Any = None
         self.unscheduled: Any = None
         self.symbols: dict[str, str] = {}

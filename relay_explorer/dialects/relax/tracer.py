@@ -38,9 +38,10 @@ class Trace:
 class Tracer:
     """`traces` are by the `key` of a variable of the module that it saw last."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.written = Written(graph)
+    def __init__(self, graph: Graph, *, lifts: bool = False) -> None:
+        """`lifts` says that the program will take main's weights as arguments."""
         self.values = Values(graph)
+        self.written = Written(graph, borrowed=self.values.passed_on() if lifts else ())
         self.entry = graph.main.name
         self.traces = {
             key(binding.var): Trace((node_id,), self.values.results(node_id))

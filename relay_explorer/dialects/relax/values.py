@@ -65,6 +65,19 @@ class Values:
             )
         ]
 
+    def passed_on(self) -> set[str]:
+        """The constants that only main's ops read, and none of them an op that can be folded."""
+        graph = self.graph
+
+        def runs(node: Node) -> bool:
+            return node.kind == "op" and node.scope == MAIN and node.id not in self.constant
+
+        return {
+            node.id
+            for node in graph.constants
+            if all(runs(graph.nodes[i]) for i in graph.consumers[node.id])
+        }
+
     def ops(self, ids: tuple[str, ...]) -> tuple[str, ...]:
         """The ops among these nodes, and those in the functions that they call."""
         nodes = self.graph.nodes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import tvm
@@ -24,10 +25,18 @@ class Written:
     `fed` are the ids of main's parameters in the module's order. With `strict`, an ill-typed node
     raises an ExplorerError; without, it keeps the type that it had. A `hollow` module has the
     types of its weights but not their values, which is enough to print, check or store it.
+    The constants in `borrowed` are not copied, and no kernel may be run on them.
     """
 
-    def __init__(self, graph: Graph, *, strict: bool = False, hollow: bool = False) -> None:
-        self.graph, self.strict, self.hollow = graph, strict, hollow
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        strict: bool = False,
+        hollow: bool = False,
+        borrowed: Container[str] = (),
+    ) -> None:
+        self.graph, self.strict, self.hollow, self._borrowed = graph, strict, hollow, borrowed
         self.blocks = Blocks(graph)
         self.exprs: dict[str, Any] = {}
         self.bindings: dict[str, Any] = {}
@@ -83,7 +92,8 @@ class Written:
             return hollow_constant(relax.TensorType(node.value.shape, node.value.dtype.name))
         if origin is not None and origin.expr.value.same_as(node.value.native):
             return origin.expr
-        return relax.const(arrays.tensor_of(node.value))
+        convert = arrays.borrowed if node.id in self._borrowed else arrays.tensor_of
+        return relax.const(convert(node.value))
 
     def _parameter(self, node: Node) -> Any:
         var = None if node.native is None else node.native.var
