@@ -97,6 +97,18 @@ def test_exported_c_matches_pytorch(resnet, tmp_path):
     assert_allclose(np.fromfile(folder / "y.bin", "float32"), expected[0], rtol=1e-4, atol=1e-6)
 
 
+def test_a_negative_index_stays_inside_the_tensor_and_weights_keep_their_names():
+    class Last(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x)[:, -1]
+
+    model = Last(4, 3)
+    ex = rx.explore(model, inputs=X)
+    assert_allclose(ex.run()[0], model(torch.from_numpy(X)).detach().numpy(), rtol=1e-5)
+    assert ex.repairs.what.str.contains("negative indices").any()
+    assert_array_equal(ex.constant("weight"), model.weight.detach().numpy())
+
+
 def test_what_relax_cannot_import_is_named():
     class Odd(torch.nn.Module):
         def forward(self, x):
@@ -127,6 +139,7 @@ def test_onnx(tmp_path):
     ex = rx.explore(tmp_path / "model.onnx", inputs={"input.1": X})
     assert list(ex.nodes.layer[ex.nodes.kind == "op"]) == ["fc", "act"]
     assert_array_equal(ex.run()[0], np.maximum(X @ X.T, 0))
+    assert_array_equal(ex.constant("w"), X.T)
     assert_true_to_relax_build(ex)
     with pytest.raises(rx.LoadError, match="cannot import these ONNX ops: NoSuchOp"):
         rx.explore(onnx_model("NoSuchOp"))

@@ -8,16 +8,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relax
 
 from relay_explorer.dialects.native import tvm_reason
-from relay_explorer.dialects.protocol.sources import Imported
-from relay_explorer.dialects.relax import reader
-from relay_explorer.dialects.relax.exprs import key
+from relay_explorer.dialects.protocol.sources import Imported, Repair
+from relay_explorer.dialects.relax import attrs, reader
+from relay_explorer.dialects.relax.exprs import is_constant, key
 from relay_explorer.dialects.unsupported import unsupported
 from relay_explorer.errors import LoadError
+from relay_explorer.graph import constants
 from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.tensors import Tensor
 from relay_explorer.graph.types import TensorType
 
 
@@ -31,14 +34,23 @@ def from_torch(model: Any, examples: Mapping[str, Any]) -> Imported:
                 inputs[own] = relax.Var(name, var.ty)
             return weights, inputs, *rest
 
+        def _convert_pytorch_tensor_to_tvm(self, tensor: Any) -> Any:
+            converted = super()._convert_pytorch_tensor_to_tvm(tensor)
+            named.append((converted, names.get(id(tensor), "")))
+            return converted
+
     warnings.simplefilter("ignore")
     program, importer = _exported(model, tuple(examples.values())), Importer()
+    names = {
+        id(tensor): name for name, tensor in {**program.constants, **program.state_dict}.items()
+    }
+    named: list[tuple[Any, str]] = []
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
     if absent := {node.target.__name__ for node in calls} - importer.convert_map.keys():
         raise unsupported("PyTorch", absent)
     module = importer.from_exported_program(program, False, True, False, None)
     made = ((importer.env.get(node), _torch_layer(node)) for node in calls)
-    return Imported(_with_layers(reader.read(module, {}), made))
+    return _with_indices_in_range(_with_layers(reader.read(module, {}), made, named))
 
 
 def _exported(model: Any, examples: tuple[Any, ...]) -> Any:
@@ -83,7 +95,9 @@ def from_onnx(model: Any, inputs: Mapping[str, TensorType]) -> Imported:
         ([importer._nodes.get(output) for output in node.output], node.name or node.output[0])
         for node in model.graph.node
     )
-    return Imported(_with_layers(reader.read(module, {}), made))
+    weights = ((importer._nodes.get(found.name), found.name) for found in model.graph.initializer)
+    named = [(constant.value, name) for constant, name in weights if is_constant(constant)]
+    return _with_indices_in_range(_with_layers(reader.read(module, {}), made, named))
 
 
 def from_tflite(data: bytes) -> Imported:
@@ -98,20 +112,44 @@ def from_tflite(data: bytes) -> Imported:
         raise
 
 
-def _with_layers(graph: Graph, made: Iterable[tuple[Any, str]]) -> Graph:
+def _with_layers(
+    graph: Graph, made: Iterable[tuple[Any, str]], weights: Iterable[tuple[Any, str]]
+) -> Graph:
     """`made` has what each of the model's nodes became: variables, or calls that were bound later.
 
-    The other bindings belong to the layer that they help to compute.
+    The other bindings belong to the layer that they help to compute. `weights` are tensors
+    and their names in the model, which become their constants' layers.
     """
     ends: dict[str | int, str] = {}
     for value, layer in made:
         for part in value if isinstance(value, list | tuple) else [value]:
             if isinstance(part, tvm.ir.Expr):
                 ends.setdefault(str(part.name) if isinstance(part, relax.Var) else key(part), layer)
-    nodes = dict(graph.nodes)
+    nodes, names = dict(graph.nodes), {key(tensor): name for tensor, name in weights}
+    for node in graph.constants:
+        nodes[node.id] = node._replace(layer=names.get(key(node.native.expr.value), ""))
     for node in reversed(graph.order):
         if node.scope and node.inputs and node.native is not None:
             readers = (nodes[i].layer for i in graph.consumers[node.id])
             own = ends.get(node.name) or ends.get(key(node.native.expr))
             nodes[node.id] = node._replace(layer=own or next(filter(None, readers), ""))
     return replace(graph, nodes=nodes)
+
+
+def _with_indices_in_range(graph: Graph) -> Imported:
+    """TVM imports `x[:, -1]` as a `take` that checks nothing, and so reads outside the tensor."""
+    repairs = []
+    for take in [node for node in graph.order if node.op == "take"]:
+        data, indices = (graph.nodes[i] for i in take.inputs)
+        settings = attrs.of_op(take)
+        if settings["mode"] != "fast" or indices.value is None:
+            continue
+        array = indices.value.array()
+        if (array < 0).any() and isinstance(data.type, TensorType):
+            size = data.type.shape[settings["axis"] or 0]
+            if isinstance(size, int):
+                counted = Tensor(np.where(array < 0, array + size, array).astype(array.dtype))
+                graph = constants.with_value(graph, indices, counted, take.id)
+                told = f"{take.id} counts its negative indices from the start: TVM's would overrun"
+                repairs.append(Repair(None, told))
+    return Imported(replace(graph, depth=0), tuple(repairs))
