@@ -98,6 +98,7 @@ def _prepare_runs(session: Session, opened: Opened, inputs: Any) -> None:
     checks.watch_placeholders(session)
     if opened.expected is not None:
         checks.check_first_run(session, opened.expected)
+        checks.watch_traced_branches(session, opened.repairs)
 
 
 def _replay(explorer: Explorer, session: Session, opened: Opened) -> None:

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -120,6 +121,11 @@ def test_lab_serves_the_tour_or_a_notebook_that_opens_the_model(on_model, model,
         try:
             opened = next(line for line in lab.stderr if line.startswith("Opening "))[8:-1]
             next(line for line in lab.stderr if "is running at" in line)
+            for _ in range(600):  # it says so a moment before it listens
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"http://127.0.0.1:{port}/api/contents?token=test") as listing:
                 assert Path(opened).name in [

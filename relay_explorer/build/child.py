@@ -10,6 +10,7 @@ import ctypes
 import faulthandler
 import gc
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -93,6 +94,11 @@ class Children:
                 return watch.result(what, error)
             except ExplorerError as failure:
                 failure.details = "\n".join(filter(None, [_read(log), failure.details]))
+                unlinked = re.search(
+                    r"symbol lookup error: .*undefined symbol: (\S+)", failure.details
+                )
+                if failure.ending == "crash" and unlinked:
+                    failure.args = (f"{what} called {unlinked[1]}, which nothing linked defines.",)
                 raise
             finally:
                 watch.end(whole_group=not self._nested)

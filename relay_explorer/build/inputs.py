@@ -70,6 +70,8 @@ def _checked(node: Node, name: str, value: Any, error: type[ExplorerError]) -> n
     )
     if not fits or array.dtype.name != wanted.dtype:
         remedy = f" Convert it with .astype({wanted.dtype!r})." if fits else ""
+        if fits and is_float(array.dtype) and wanted.dtype.endswith("int8"):
+            remedy = " Quantize it with the input's scale and zero point."
         raise error(
             f"Input {name!r} must be {wanted}, not {describe(array)}.{remedy}", node=node.id
         )

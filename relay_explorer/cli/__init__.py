@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.verbose and error.details:
             print(error.details, file=sys.stderr)
         _tell(str(error))
+        if "has no codegen" in str(error):
+            _tell("--import MODULE runs the code that registers one.")
         if arguments.json:
             found = {"error": type(error).__name__, "message": str(error), "node": error.node}
             print(json.dumps(found))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from importlib.metadata import version
@@ -46,6 +48,9 @@ def parse(argv: list[str]) -> Namespace:
     command("doctor", doctor.run, "say what is installed, and what is missing")
 
     if not argv or argv[0] not in (*choices.choices, "-h", "--help", "--version"):
+        close = difflib.get_close_matches(argv[0], choices.choices, 1, 0.75) if argv else []
+        if close and not os.path.exists(argv[0]):
+            parser.error(f"there is no command or file {argv[0]!r}. Did you mean {close[0]!r}?")
         argv = ["lab", *argv]
     split = argv.index("--") if argv[0] == "lab" and "--" in argv else len(argv)
     return parser.parse_args(argv[:split], Namespace(jupyter=argv[split + 1 :]))

@@ -110,5 +110,9 @@ class Finding:
 
     def __repr__(self) -> str:
         return "\n".join(
-            [f"{self.headline}, after {self.builds} builds.", self.message, *self.notes]
+            [
+                f"{self.headline}, after {self.builds} build{'s' * (self.builds != 1)}.",
+                self.message,
+                *self.notes,
+            ]
         )

@@ -57,9 +57,24 @@ _PREFIX = re.compile(
     r"^(\[[\d:]+\] \S+ )?((TVM|Internal)Error: )*(Check failed: .*?\)? ?: +(?=\S))?"
 )
 
+_MEANINGS = {
+    "'NoneType' object has no attribute 'decode'": (
+        "a kernel returned an error code, and gave no message through TVMAPISetLastError."
+    ),
+    r"no such function in module: (\S+)": (
+        r'no such function in module: \1. Generated C is compiled as C++, so it needs extern "C".'
+    ),
+    r"target\.build\.(\w+) is not enabled": (
+        r"this TVM was built without \1. `relay-explorer doctor` lists its targets."
+    ),
+}
+
 
 def tvm_reason(failure: BaseException) -> str:
     """What went wrong, in a line or two, without the C++ stack."""
+    for sign, meaning in _MEANINGS.items():
+        if found := re.search(sign, str(failure)):
+            return found.expand(meaning)
     lines = [line for line in _SPELLED_OP.sub(r"\1", str(failure)).splitlines() if line.strip()]
     frames = [i for i, line in enumerate(lines) if _FRAME.match(line)]
     after_stack = lines[frames[-1] + 1 :] if frames else lines

@@ -23,6 +23,11 @@ def find(graph: Graph, ref: object, error: type[ExplorerError] = ExplorerError) 
             if node.attrs.get("meta") == ref:
                 return node
         raise error(f"There is no meta constant {ref}. `ex.constants` lists the constants.")
+    if isinstance(ref, str) and ref and ref not in graph.nodes:
+        # An importer that makes weights constants leaves their names in `layer`.
+        named = [node for node in graph.constants if ref == (node.name or node.layer)]
+        if len(named) == 1:
+            return named[0]
     node = graph.find(ref, error)
     if node.value is None:
         raise error(

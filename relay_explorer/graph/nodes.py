@@ -183,7 +183,8 @@ class Graph:
         for param in self.main.params:
             if self.nodes[param].name == ref:
                 return self.nodes[param]
-        close = difflib.get_close_matches(ref, list(self.nodes)[:5000], n=1, cutoff=0.75)
+        close = [f"%{ref}"] if f"%{ref}" in self.nodes else []
+        close = close or difflib.get_close_matches(ref, list(self.nodes)[:5000], n=1, cutoff=0.75)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         removed = " An edit may have removed it." if self.depth else ""
         raise error(f"There is no node {ref!r}.{removed}{hint} `ex.nodes` lists the ids.")

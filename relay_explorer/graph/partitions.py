@@ -112,6 +112,7 @@ def find(graph: Graph, ref: object, error: type[ExplorerError] = ExplorerError) 
     """The partitions of a name, a symbol or a backend; else the node with this id."""
     for names in (
         lambda p: (p.id, name_of(p), p.attrs.get("global_symbol")),
+        lambda p: (name_of(p).removeprefix("tvmgen_default_"),),  # as the widget shows it
         lambda p: (p.attrs["Compiler"],),
     ):
         if isinstance(ref, str) and (found := [p for p in graph.partitions if ref in names(p)]):

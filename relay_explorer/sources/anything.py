@@ -33,7 +33,7 @@ def open_source(source: Any, request: Request) -> Opened:
     if isinstance(source, tuple) and len(source) == 2 and dialect.accepts(source[0]):
         return Opened(dialect.read(source[0], request.params or source[1] or {}))  # a frontend's
     raise LoadError(
-        f"Cannot open a {type(source).__name__}. Pass a module, a function, text, a path, "
+        f"Cannot open this {type(source).__name__}. Pass a module, a function, text, a path, "
         "a PyTorch or ONNX model, or the result of a build."
     )
 

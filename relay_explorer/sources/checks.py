@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from relay_explorer.dialects.protocol.sources import Repair
 from relay_explorer.errors import ExplorerError
 from relay_explorer.graph import placeholders
 from relay_explorer.graph.tables import describe
@@ -17,6 +18,19 @@ _TOLERANCE = {2: 3e-2, 4: 1e-3, 8: 1e-3}  # by a float's bytes, relative to the 
 
 def watch_placeholders(session: Session) -> None:
     session.run_checks.append(lambda run: placeholders.caveat(run.graph))
+
+
+def watch_traced_branches(session: Session, repairs: Iterable[Repair]) -> None:
+    """A trace holds only the path that its examples took."""
+    fixed = next((repair.what for repair in repairs if repair.what.startswith("tracing fixed")), "")
+    examples = dict(session.given_inputs)
+
+    def check(run: Run) -> str | None:
+        fed = ((run.inputs[i], example) for i, example in examples.items() if i in run.inputs)
+        return None if all(np.array_equal(*pair) for pair in fed) else f"may be wrong, as {fixed}"
+
+    if fixed:
+        session.run_checks.append(check)
 
 
 def check_first_run(session: Session, expected: Sequence[np.ndarray]) -> None:

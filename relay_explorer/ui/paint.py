@@ -12,8 +12,8 @@ from relay_explorer.graph.plan import Plan
 FAMILY = "op family"
 BUILT_IN = (FAMILY, "backend", "dtype", "placement")
 _KINDS = ("#586474", "#2b64a8", "#b9501a", "#0f7d5f", "#a8447d", "#84693a", "#74549f", "#1d7387")
-# Lightness falls along the ramp, so it reads without its hues.
-_RAMP = ("#fdf0d0", "#fbd89b", "#f9b469", "#f08a4b", "#d4552f", "#a92f2b", "#701a2b")
+# From dull to glowing, in either theme. Lightness rises along it, so it reads without its hues.
+_RAMP = ("#566070", "#6b5a8a", "#93508c", "#bd4d72", "#d9573f", "#f68a2a", "#ffc21f")
 _DARK_INK, _LIGHT_INK = "#24201a", "#ffffff"
 
 
@@ -65,7 +65,7 @@ def _numbers(overlay: Any) -> dict:
         return f"{value:.3g} {overlay.unit}".strip()
 
     return {
-        "palette": [(fill, _DARK_INK if i < 4 else _LIGHT_INK) for i, fill in enumerate(_RAMP)],
+        "palette": [(fill, _LIGHT_INK if i < 5 else _DARK_INK) for i, fill in enumerate(_RAMP)],
         "colours": {node: level(value) for node, value in values.items()},
         "labels": {node: text(value) for node, value in values.items()},
         "flags": dict(overlay.flags),

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -83,11 +84,9 @@ def serve(folder):
         )
     try:
         deadline = time.monotonic() + PATIENCE / 1000
-        while "is running at" not in log.read_text():
+        while (port := _listening_port(folder / "JUPYTER_RUNTIME_DIR")) is None:
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        info = next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json"))
-        port = json.loads(info.read_text())["port"]
         yield f"http://127.0.0.1:{port}/lab/tree/explore.ipynb?token={token}"
     finally:
         server.terminate()
@@ -95,6 +94,15 @@ def serve(folder):
             server.wait(15)
         except subprocess.TimeoutExpired:
             server.kill()
+
+
+def _listening_port(runtime):
+    """The server says that it is running before it writes its file, or accepts a connection."""
+    with contextlib.suppress(StopIteration, ValueError, OSError):
+        port = json.loads(next(runtime.glob("jpserver-*.json")).read_text())["port"]
+        socket.create_connection(("127.0.0.1", port), 1).close()
+        return port
+    return None
 
 
 class Lab:

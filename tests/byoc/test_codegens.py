@@ -78,3 +78,24 @@ def test_an_absent_codegen_does_not_hide_what_another_emitted():
     assert "CSOURCE_BINARY_OP" in ex.source(id_of(ex, "add"))
     with pytest.raises(rx.ExplorerError, match="no codegen for 'absent'"):
         ex.source(id_of(ex, "tanh"))
+
+
+@pytest.mark.parametrize(
+    ("code", "told"),
+    [
+        ('extern "C" int part() { return -1; }', "returned an error code"),
+        ('extern "C" int driver(); extern "C" int part() { return driver(); }', "called driver"),
+        ("int part() { return 0; }", 'needs extern "C"'),
+    ],
+)
+def test_common_mistakes_in_generated_c_are_named(code, told):
+    create = tvm.get_global_func("runtime.CSourceModuleCreate")
+    tvm.register_func("relay.ext.careless", lambda _: create(code, "c", ["part"], []), True)
+    with pytest.raises(rx.RunError, match=told):
+        rx.explore(offloaded("careless", relay.abs), inputs=X).run()
+
+
+def test_a_partition_goes_by_the_name_that_the_widget_shows():
+    ex = explore(chain())
+    ex.to_host(ex.partitions.index[0].removeprefix("tvmgen_default_"))
+    assert ex.partitions.empty

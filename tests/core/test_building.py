@@ -172,6 +172,38 @@ def test_the_c_target_runs():
     assert "for reading" in reference.source("%0", "c")
 
 
+def test_a_kernel_that_tvms_llvm_rejects_is_built_another_way():
+    resized = relay.image.resize2d(relay.var("x", shape=(1, 2, 7, 7)), (14, 14), method="linear")
+    ex = rx.explore(resized)
+    x = torch.from_numpy(ex.inputs["x"])
+    expected = torch.nn.functional.interpolate(x, scale_factor=2, mode="bilinear")
+    np.testing.assert_allclose(ex.run(x)[0], expected, atol=1e-5)
+    assert "disable_cse_tir" in ex.plan.note
+    assert "resize2d" in ex.source("result", "llvm")
+
+
+def test_other_inputs_than_a_traced_branchs_are_warned_of():
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            return x * 2 if x.sum() > 0 else -x
+
+    ex = rx.explore(Branching().eval(), inputs=torch.ones(3))
+    ex.run()
+    assert ex.last_run.notes == ()
+    with pytest.warns(UserWarning, match="may be wrong, as tracing fixed"):
+        ex.run(-torch.ones(3))
+
+
+def test_a_lowering_pass_runs_once_for_each_kernel(tmp_path):
+    def count():
+        with (tmp_path / "runs").open("a") as runs:
+            runs.write("x")
+
+    ex = with_lowering_hook(count)
+    ex.rebuild()
+    assert (tmp_path / "runs").read_text() == "x" * len(ex.kernels)
+
+
 def test_byte_order_is_not_taken_for_granted():
     swapped = np.array([1, 2], ">f4")
     x, w = (relay.var(name, shape=(2,)) for name in "xw")

@@ -95,7 +95,7 @@ def test_a_bad_file_is_refused_with_its_cause(name, content, message, tmp_path):
 def test_a_folder_or_another_object_is_refused(tmp_path):
     with pytest.raises(rx.LoadError, match="is a folder"):
         rx.explore(tmp_path)
-    with pytest.raises(rx.LoadError, match="Cannot open a int"):
+    with pytest.raises(rx.LoadError, match="Cannot open this int"):
         rx.explore(3)
 
 

@@ -28,11 +28,8 @@ from relay_explorer.graph.plan import NOP, Kernel, Options, Plan
 from relay_explorer.graph.recipes import Recipe, Recipes
 
 _PREFIX = "tvmgen_default_"
+_CSE_FAILURE, _NO_CSE = "#dbg_declare must be a pointer", "tir.disable_cse_tir"
 _KNOWN_FAILURES = {
-    "#dbg_declare must be a pointer": (
-        "this TVM's LLVM rejects a kernel that has a shared subexpression, in relay.build too. "
-        'Pass config={"tir.disable_cse_tir": True}.'
-    ),
     "Divide by zero": "an op divides by a scalar constant that is 0. `ex.constants` lists them.",
     "Please run QNN Canonicalize": "TVM lowers qnn ops only at opt level 1 or higher.",
 }
@@ -52,6 +49,11 @@ def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
         plan = (job.by_kernel() if by_kernel else job.whole()) or job.for_vm()
     except Exception as failure:
         details = getattr(failure, "details", "") or str(failure)
+        if _CSE_FAILURE in details and not chosen.config.get(_NO_CSE):
+            # Recent LLVMs reject TVM's debug information for a shared float, as in a bilinear
+            # resize. Plain relay.build fails, so there is no answer for this to differ from.
+            plan = build(graph, replace(chosen, config={**chosen.config, _NO_CSE: True}), workshop)
+            return replace(plan, note=f"built with {_NO_CSE}, without which TVM fails")
         for sign, advice in _KNOWN_FAILURES.items():
             if sign in details:
                 raise BuildError(f"The build failed: {advice}", details) from None

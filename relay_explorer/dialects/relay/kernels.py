@@ -105,8 +105,12 @@ def compile_alone(function: Any, options: Options, prefix: str) -> bytes:
 
 
 def _generate(functions: dict[str, Any], target: Any) -> Any:
+    """As `relay.build` does it: `tvm.build` would lower the TIR a second time."""
     named = {name: tir.with_attr("global_symbol", name) for name, tir in functions.items()}
-    return tvm.build({target: tvm.IRModule(named)})
+    on_cpu = target.get_target_device_type() == tvm.cpu().device_type
+    host = target.host or (target if on_cpu else tvm.target.Target("llvm"))
+    modules = {target.with_host(host): tvm.IRModule(named)}
+    return tvm.get_global_func("driver.tir_to_runtime")(modules, host)
 
 
 def languages(target: Any) -> tuple[str, ...]:

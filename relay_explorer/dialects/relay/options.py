@@ -17,7 +17,7 @@ from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.errors import BuildError
 from relay_explorer.graph.plan import Options
 
-_FORMAT = 1  # of cached kernels
+_FORMAT = 2  # of cached kernels
 _REWRITING_CONFIG = ("relay.backend.use_", "relay.FuseOps.link_params", "relay.fallback_device")
 
 

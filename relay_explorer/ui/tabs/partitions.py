@@ -111,7 +111,7 @@ class PartitionsTab(Tab):
                 hint="Run each partition on the host's values, and colour the graph by its error",
             ),
             blocks.button("All to host", lambda: ctx.ex.to_host(), hint="Run it all on the CPU"),
-            blocks.checkbox("Limits", self._adjusting, self._adjust),
+            blocks.checkbox("Tolerances, timeout", self._adjusting, self._adjust),
         )
 
     def _given(self) -> dict[str, Any]:

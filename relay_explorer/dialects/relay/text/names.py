@@ -78,7 +78,7 @@ class Scopes:
             raise tokens.unexpected("a name")
         name = (found := _WORDLIKE.match(text, start)) and found[0]
         raise tokens.error(
-            f"%{name or ''} is not defined here. Paste the text from its start, or declare it "
+            f"%{name or ''} is not defined here. Paste the whole text, or declare it "
             f"first, as in `free_var %{name or 'x'}: Tensor[(1, 8), float32];`."
         )
 
