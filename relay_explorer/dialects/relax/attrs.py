@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,10 +11,9 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects import refusals
 from relay_explorer.dialects.relax.exprs import Origin, Slot, callee_name
 from relay_explorer.dialects.relax.types import Sizes, dim_of
-from relay_explorer.errors import EditError
 from relay_explorer.graph.nodes import Node
 
 _GRAPH_NAMES = {"Codegen": "Compiler"}
@@ -94,7 +92,7 @@ def _fixed_arguments(node: Node) -> dict[str, int]:
 def changed(node: Node, changes: Mapping[str, Any]) -> Node:
     origin: Origin = node.native
     fields, fixed = _fields(origin), _fixed_arguments(node)
-    _check_names(node, changes, [*fixed, *fields])
+    refusals.check_attr_names(node, changes, [*fixed, *fields])
     call, slots, attrs = origin.expr, list(origin.slots), origin.expr.attrs
     try:
         given = {n: _like(fields[n], v) for n, v in changes.items() if n in fields}
@@ -111,24 +109,8 @@ def changed(node: Node, changes: Mapping[str, Any]) -> Node:
             call.op, origin.arguments(origin.operands), attrs, call.ty_args, call.span
         )
     except (RuntimeError, TypeError, ValueError, AttributeError, OverflowError) as problem:
-        told = ", ".join(f"{name}={value!r}" for name, value in changes.items())
-        raise EditError(
-            f"{node.id} ({node.op}) cannot take {told}: {tvm_reason(problem)}",
-            str(problem),
-            node.id,
-        ) from None
+        raise refusals.bad_attr_values(node, changes, problem) from None
     return node._replace(native=replace(origin, expr=new))
-
-
-def _check_names(node: Node, changes: Mapping[str, Any], known: list[str]) -> None:
-    if not changes:
-        raise EditError(
-            f"Name an attribute of {node.id} to set: {', '.join(known) or 'it has none'}."
-        )
-    for name in changes.keys() - set(known):
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known) or 'none'}."
-        raise EditError(f"{node.id} ({node.op}) has no attribute {name!r}. {hint}", node=node.id)
 
 
 def _like(old: Any, value: Any) -> Any:

@@ -15,6 +15,7 @@ from tvm.relax import vm_build
 
 from relay_explorer.dialects import linking
 from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.option_rules import is_cacheable
 from relay_explorer.dialects.protocol import Workshop
 from relay_explorer.dialects.relax import arrays, kernels, options
 from relay_explorer.dialects.relax.exprs import all_bindings, key, relax_functions, with_body
@@ -140,7 +141,7 @@ class _Job:
                 text += "'"  # a twin under another name, which a run must tell apart
             keys[name], self.symbols[name] = own, f"k{own[:16]}"
             jobs[own] = partial(kernels.compile_alone, kernel, self.symbols[name], self.options)
-        entries, made = self.workshop.compile(jobs, cache=options.is_cacheable(self.options))
+        entries, made = self.workshop.compile(jobs, cache=is_cacheable(self.options))
         self.compiled = [name for name in names if keys[name] in made]
         tirs = {}
         for name in names:

@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects import refusals
 from relay_explorer.dialects.protocol.passes import Parcel
 from relay_explorer.dialects.relax import reader
 from relay_explorer.dialects.relax.exprs import (
@@ -20,7 +20,6 @@ from relay_explorer.dialects.relax.exprs import (
     key,
     relax_functions,
 )
-from relay_explorer.errors import PluginError
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.recipes import Recipe
 from relay_explorer.graph.tensors import Tensor
@@ -77,11 +76,7 @@ def unpack(
     try:
         module = tvm.ir.load_json(zlib.decompress(parcel.module).decode())
     except Exception as problem:
-        raise PluginError(
-            f"The pass's result holds something that this notebook's TVM lacks: "
-            f"{tvm_reason(problem)}\nRegister new ops and attributes outside the pass.",
-            str(problem),
-        ) from None
+        raise refusals.unreadable_pass_result(problem) from None
     graph = reader.read(module, {})
     nodes = dict(graph.nodes)
     for node in graph.constants:

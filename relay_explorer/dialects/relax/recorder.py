@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any
 
-import tvm
 import tvm_ffi
 
 from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.pass_clock import PassClock
 from relay_explorer.dialects.protocol.passes import Parcel, PassRun, Recording
 from relay_explorer.dialects.relax import arrays, builds, options, parcels
 from relay_explorer.dialects.relax.exprs import key
@@ -45,13 +44,11 @@ def record(
 
 
 class _Recorder:
-    """Its clock stands still inside the instruments, so that a time is the pass's own."""
-
     def __init__(self, graph: Graph, progress: Callable[[str], None]) -> None:
         self.tracer, self._progress = Tracer(graph), progress
         self.runs: list[PassRun] = []
         self.running: list[tuple[str, float]] = []
-        self._paused_at = self._paused_for = 0.0
+        self._clock = PassClock()
         written = self.tracer.written
         self._recipes = {
             key(written.exprs[node.id].value): Recipe(source=node.id)
@@ -67,14 +64,7 @@ class _Recorder:
         self.start = self._snapshot(written.module)
 
     def instruments(self) -> list[Any]:
-        return [
-            _instrument(self._pause, self._pause),
-            self.tracer.instrument(),
-            _instrument(self._enter, self._leave),
-        ]
-
-    def _pause(self, *_: Any) -> None:
-        self._paused_at = time.perf_counter()
+        return self._clock.instruments(self.tracer.instrument(), self._enter, self._leave)
 
     def _is_listed(self, name: str) -> bool:
         return name not in _SEQUENCES and all(outer in _SEQUENCES for outer, _ in self.running)
@@ -82,16 +72,16 @@ class _Recorder:
     def _enter(self, module: Any, name: str) -> None:
         if self._is_listed(name):
             self._progress(f"watching {name}")
-        self.running.append((name, self._paused_at - self._paused_for))
-        self._paused_for += time.perf_counter() - self._paused_at
+        self.running.append((name, self._clock.seconds))
+        self._clock.resume()
 
     def _leave(self, module: Any, _: str) -> None:
         name, started = self.running.pop()
         if self._is_listed(name):
-            seconds = self._paused_at - self._paused_for - started
+            seconds = self._clock.seconds - started
             parcel = None if self._is_unchanged(module) else self._snapshot(module)
             self.runs.append(PassRun(name, seconds, parcel, optional=bool(self.running)))
-        self._paused_for += time.perf_counter() - self._paused_at
+        self._clock.resume()
 
     def _is_unchanged(self, module: Any) -> bool:
         """Compared without weights, since a pass that makes one makes a new tensor."""
@@ -116,15 +106,3 @@ class _Recorder:
         if key(tensor) not in self._recipes:
             self._recipes[key(tensor)] = Recipe(literal=arrays.to_numpy(tensor))
         return self._recipes[key(tensor)]
-
-
-def _instrument(before: Callable[[Any, str], None], after: Callable[[Any, str], None]) -> Any:
-    @tvm.ir.instrument.pass_instrument
-    class Instrument:
-        def run_before_pass(self, module: Any, info: Any) -> None:
-            before(module, str(info.name))
-
-        def run_after_pass(self, module: Any, info: Any) -> None:
-            after(module, str(info.name))
-
-    return Instrument()

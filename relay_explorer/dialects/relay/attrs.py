@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +9,9 @@ from typing import Any
 import numpy as np
 import tvm
 
-from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects import refusals
 from relay_explorer.dialects.relay.exprs import Expr
 from relay_explorer.dialects.relay.handles import Handles, address, wrap
-from relay_explorer.errors import EditError
 from relay_explorer.graph.nodes import Node
 
 
@@ -53,31 +51,12 @@ def _fields(attrs: Any) -> dict[str, Any]:
 def changed(node: Node, changes: Mapping[str, Any]) -> Node:
     call = wrap(node.native.address)
     fields = _fields(call.attrs)
-    if not changes:
-        raise EditError(
-            f"Name an attribute of {node.id} to set: {', '.join(fields) or 'it has none'}."
-        )
-    for name in changes:
-        if name not in fields:
-            close = difflib.get_close_matches(name, fields, n=1)
-            known = (
-                f"Did you mean {close[0]!r}?"
-                if close
-                else f"It has: {', '.join(fields) or 'none'}."
-            )
-            raise EditError(
-                f"{node.id} ({node.op}) has no attribute {name!r}. {known}", node=node.id
-            )
+    refusals.check_attr_names(node, changes, list(fields))
     try:
         given = {name: _like(fields[name], value) for name, value in changes.items()}
         attrs = tvm.ir.make_node(Handles().type_key(address(call.attrs)), **{**fields, **given})
     except (tvm.TVMError, TypeError, ValueError, AttributeError) as problem:
-        told = ", ".join(f"{name}={value!r}" for name, value in changes.items())
-        raise EditError(
-            f"{node.id} ({node.op}) cannot take {told}: {tvm_reason(problem)}",
-            str(problem),
-            node.id,
-        ) from None
+        raise refusals.bad_attr_values(node, changes, problem) from None
     new = tvm.relay.Call(call.op, call.args, attrs, [], call.span)
     native = Expr(address(new), "relay.Call", new)
     native.span = node.native.span

@@ -14,6 +14,7 @@ from tvm import relay
 from tvm.ir.supply import NameSupply
 
 from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.option_rules import is_cacheable
 from relay_explorer.dialects.protocol import Workshop
 from relay_explorer.dialects.relay import arrays, externals, graph_json, kernels, options, program
 from relay_explorer.dialects.relay.exprs import Scan
@@ -106,7 +107,7 @@ class _Job:
             text = fingerprint + kernels.identity(function)
             key = keys[call] = hashlib.sha256(text.encode()).hexdigest()
             jobs.setdefault(key, partial(compile_kernel, function, key))
-        entries, made = self.workshop.compile(jobs, cache=options.is_cacheable(self.options))
+        entries, made = self.workshop.compile(jobs, cache=is_cacheable(self.options))
         compiled = {key: Compiled.from_bytes(entries[key]) for key in jobs}
         supply = NameSupply("")
         names = {key: str(supply.fresh_name(_PREFIX + c.name)) for key, c in compiled.items()}

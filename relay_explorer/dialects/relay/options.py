@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import platform
 from collections.abc import Sequence
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import tvm
 from tvm import auto_scheduler, autotvm
 from tvm._ffi.base import _LIB
 
-from relay_explorer.dialects.native import tvm_reason
-from relay_explorer.errors import BuildError
+from relay_explorer.dialects import option_rules
 from relay_explorer.graph.plan import Options
 
 _FORMAT = 2  # of cached kernels
@@ -35,19 +32,7 @@ def pass_context(options: Options, instruments: Sequence[Any] = (), /, **config:
 
 
 def check(options: Options) -> None:
-    if type(options.opt_level) is not int or not 0 <= options.opt_level <= 4:
-        raise BuildError(f"opt_level must be 0, 1, 2, 3 or 4, not {options.opt_level!r}.")
-    try:
-        targets(options)
-    except Exception as problem:
-        raise BuildError(
-            f"TVM does not know the target {options.target!r}: {tvm_reason(problem)}", str(problem)
-        ) from None
-    try:
-        pass_context(options)
-    except Exception as problem:
-        reason = tvm_reason(problem).partition(" candidates are")[0]
-        raise BuildError(f"TVM refuses the pass configuration: {reason}", str(problem)) from None
+    option_rules.check(options, lambda: targets(options), lambda: pass_context(options))
 
 
 def builds_by_kernel(options: Options) -> bool:
@@ -63,42 +48,20 @@ def builds_by_kernel(options: Options) -> bool:
     )
 
 
-def is_cacheable(options: Options) -> bool:
-    """Not if the configuration holds the user's own code, as `tir.add_lower_pass` does."""
-    return all(map(_is_plain, options.config.values()))
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, bool | int | float | str)
-
-
 def fingerprint(options: Options) -> str:
-    config = [(k, v if _is_plain(v) else id(v)) for k, v in sorted(options.config.items())]
     tuning = _tuning_records()
-    parts = (
-        _tvm_build(),
+    return option_rules.fingerprint(
+        options,
+        _FORMAT,
+        option_rules.tvm_build(tvm.__version__, tvm.__file__, Path(_LIB._name)),
         [(str(target), str(target.host)) for target in targets(options)],
-        options.opt_level,
-        config,
-        sorted(options.disabled_pass),
-        options.remote,
         id(autotvm.DispatchContext.current) if tuning is None else tuning,
         id(auto_scheduler.DispatchContext.current) if _uses_other_tuner(options) else None,
     )
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _uses_other_tuner(options: Options) -> bool:
     return any(key.startswith("relay.backend.use_") for key in options.config)
-
-
-@cache
-def _tvm_build() -> tuple[Any, ...]:
-    library = os.stat(_LIB._name)
-    where = os.path.dirname(tvm.__file__)
-    return _FORMAT, tvm.__version__, where, library.st_size, library.st_mtime_ns, platform.machine()
 
 
 def _tuning_records() -> list[str] | None:

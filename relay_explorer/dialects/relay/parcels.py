@@ -11,11 +11,11 @@ from typing import Any
 import tvm
 from tvm import relay
 
-from relay_explorer.dialects.native import on_deep_stack, tvm_reason
+from relay_explorer.dialects import refusals
+from relay_explorer.dialects.native import on_deep_stack
 from relay_explorer.dialects.protocol.passes import Parcel
 from relay_explorer.dialects.relay import naming, reader
 from relay_explorer.dialects.relay.exprs import Expr, Scan
-from relay_explorer.errors import PluginError
 from relay_explorer.graph.listing import Names
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.recipes import Recipe
@@ -62,11 +62,7 @@ def unpack(
     try:
         module = on_deep_stack(lambda: tvm.get_global_func("node.LoadJSON")(text))
     except Exception as problem:
-        raise PluginError(
-            f"The pass's result holds something that this notebook's TVM lacks: "
-            f"{tvm_reason(problem)}\nRegister new ops and attributes outside the pass.",
-            str(problem),
-        ) from None
+        raise refusals.unreadable_pass_result(problem) from None
     position = {expr.address: at for at, expr in enumerate(Scan(module).order)}
     values = {at: tensor(recipe) for at, recipe in parcel.values.items()}
 

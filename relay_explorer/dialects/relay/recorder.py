@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import tvm
 from tvm import relay
 
 from relay_explorer.dialects.native import tvm_reason
+from relay_explorer.dialects.pass_clock import PassClock
 from relay_explorer.dialects.protocol.passes import Parcel, PassRun, Recording
 from relay_explorer.dialects.relay import options, parcels
 from relay_explorer.dialects.relay.exprs import Expr
@@ -43,8 +43,6 @@ def record(
 
 
 class _Recorder:
-    """Its clock stands still inside the instruments, so that a time is the pass's own."""
-
     def __init__(
         self, graph: Graph, exact: bool, taps: bool, progress: Callable[[str], None]
     ) -> None:
@@ -54,7 +52,7 @@ class _Recorder:
         self._exact, self._progress = exact, progress
         self._running: list[tuple[str, float]] = []
         self._lowering = False
-        self._paused_at = self._paused_for = 0.0
+        self._clock = PassClock()
         # The tracer does not look into partitions, so their weights are known by address.
         self._opened = {
             node.value.native.identity: Recipe(source=node.id)
@@ -65,11 +63,7 @@ class _Recorder:
         self.start = self._snapshot(self.tracer.module)
 
     def run(self, optimize: Callable[[Any, Any], Any], chosen: Options) -> None:
-        instruments = [
-            _instrument(self._pause, self._pause),
-            self.tracer.instrument(),
-            _instrument(self._enter, self._leave),
-        ]
+        instruments = self._clock.instruments(self.tracer.instrument(), self._enter, self._leave)
         try:
             with options.pass_context(chosen, instruments):
                 optimize(self.tracer.module, chosen.target)
@@ -77,12 +71,6 @@ class _Recorder:
             inside = [name for name, _ in self._running if name not in SEQUENCES]
             where = f"The pass {inside[0]}" if inside else "The build"
             self.problem = BuildError(f"{where} failed: {tvm_reason(failure)}", str(failure))
-
-    def _pause(self, *_: Any) -> None:
-        self._paused_at = time.perf_counter()
-
-    def _resume(self) -> None:
-        self._paused_for += time.perf_counter() - self._paused_at
 
     def _is_listed(self, name: str) -> bool:
         at_top = all(outer in SEQUENCES for outer, _ in self._running)
@@ -93,20 +81,20 @@ class _Recorder:
         prefolded = name == "FoldConstant" and self._is_listed(name) and not self._exact
         if self._is_listed(name) and name != "InferType":
             self._progress(f"watching {name}")
-        self._running.append((name, self._paused_at - self._paused_for))
+        self._running.append((name, self._clock.seconds))
         if not prefolded:  # NumPy's folding, in the tracer's instrument, is this pass's work
-            self._resume()
+            self._clock.resume()
 
     def _leave(self, module: Any, _: str) -> None:
         name, started = self._running.pop()
         if self._is_listed(name):
-            seconds = self._paused_at - self._paused_for - started
+            seconds = self._clock.seconds - started
             same = name == "InferType" or tvm.ir.structural_equal(self._last, module)
             optional = bool(self._running) and name not in ("InferType", "FuseOps")
             note = "NumPy folded first" if name == "FoldConstant" and not self._exact else ""
             parcel = None if same else self._snapshot(module)
             self.runs.append(PassRun(name, seconds, parcel, optional, note))
-        self._resume()
+        self._clock.resume()
 
     def _snapshot(self, module: Any) -> Parcel:
         self._last = parcels.shallow_copy(module)
@@ -117,15 +105,3 @@ class _Recorder:
     def _recipe(self, constant: Expr) -> Recipe:
         recipe = self.tracer.folder.recipes({"": constant}).weights[""]
         return recipe if recipe.source else self._opened.get(constant.identity, recipe)
-
-
-def _instrument(before: Callable[[Any, str], None], after: Callable[[Any, str], None]) -> Any:
-    @tvm.ir.instrument.pass_instrument
-    class Instrument:
-        def run_before_pass(self, module: Any, info: Any) -> None:
-            before(module, str(info.name))
-
-        def run_after_pass(self, module: Any, info: Any) -> None:
-            after(module, str(info.name))
-
-    return Instrument()
