@@ -13,13 +13,16 @@ NOTEBOOK_relax := notebooks/08-relax.ipynb
 RELAY := $(VENV_relay)/bin
 RELAX := $(VENV_relax)/bin
 export TOPHUB_LOCATION ?= NONE
+# The tests start many Pythons, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test lint test-slow bench pins
 
 lab: $(VENV_$(TVM))/.lab
 	$(VENV_$(TVM))/bin/jupyter lab --ip=127.0.0.1 --allow-root $(LAB_FLAGS) $(NOTEBOOK_$(TVM))
 
-test: lint $(VENV_relax)/.all
+test:
+	$(MAKE) --jobs 2 lint $(VENV_relax)/.all
 	$(RELAY)/pytest -n 2 --dist loadfile --ignore tests/relax
 	$(RELAX)/pytest -n 2 --dist loadfile tests/contract tests/relax tests/test_docs.py tests/test_notebooks.py
 
