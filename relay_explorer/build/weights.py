@@ -8,6 +8,7 @@ import numpy as np
 
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.recipes import Recipe, Recipes, value_of
+from relay_explorer.graph.tensors import ALIGNMENT
 
 
 class Weights:
@@ -22,10 +23,21 @@ class Weights:
         keys = {name: _key(recipe, graph) for name, recipe in recipes.weights.items()}
         for name, key in keys.items():
             if key not in known:
-                known[key] = np.asarray(recipes.weights[name].evaluate(graph), order="C")
+                known[key] = _laid_out(recipes.weights[name], graph)
         if self._latest.keys() != set(keys.values()):
             self._earlier, self._latest = self._latest, {key: known[key] for key in keys.values()}
         return {name: known[key] for name, key in keys.items()}
+
+
+def _laid_out(recipe: Recipe, graph: Graph) -> np.ndarray:
+    """A folded weight is aligned, so that a run can read it where it lies."""
+    value = recipe.evaluate(graph)
+    if recipe.function is None:
+        return np.asarray(value, order="C")
+    memory = np.empty(value.nbytes + ALIGNMENT, np.uint8)
+    aligned = np.ndarray(value.shape, value.dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    aligned[...] = value
+    return aligned
 
 
 def _key(recipe: Recipe, graph: Graph) -> Hashable:

@@ -13,6 +13,8 @@ import numpy as np
 
 from relay_explorer.graph.types import TensorType
 
+ALIGNMENT = 64
+"""TVM's kernels take a tensor only at an address that is a multiple of this."""
 _CHUNK = 1 << 18
 
 

@@ -81,6 +81,19 @@ def test_a_weight_that_tvm_folds_further_is_computed_for_it():
     assert_true_to_relay_build(ex)
 
 
+@pytest.mark.parametrize("opt_level", [0, 3])
+def test_a_large_weight_is_right_whoever_reads_it(opt_level):
+    rng = np.random.default_rng(0)
+    read, returned, reshaped = (models.random_constant(rng, 64, 64) for _ in range(3))
+    x = relay.var("x", shape=(64, 64))
+    viewed = relay.reshape(reshaped, (1, 64, 64))
+    outputs = [x + read, x * relay.transpose(read), x - returned, returned, x + viewed, viewed]
+    ex = rx.explore(relay.Tuple(outputs), opt_level=opt_level)
+    assert_true_to_relay_build(ex)
+    ex.set_constant(0, 0.5, at=3)
+    assert_true_to_relay_build(ex)
+
+
 def shaped():
     x = relay.var("x", shape=(2, 6))
     picked = relay.take(

@@ -15,7 +15,7 @@ from tvm._ffi.runtime_ctypes import TVMArray
 
 from relay_explorer.dialects.relay.handles import address
 from relay_explorer.errors import LoadError
-from relay_explorer.graph.tensors import Tensor, as_numpy, numpy_dtype
+from relay_explorer.graph.tensors import ALIGNMENT, Tensor, as_numpy, numpy_dtype
 
 _CPU = 1
 _DTYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
@@ -63,6 +63,16 @@ def to_tvm(array: np.ndarray, device: Any = None) -> Any:
     made = tvm.nd.empty(array.shape, array.dtype.name, device or tvm.cpu())
     fill(made, array)
     return made
+
+
+def borrowed(array: np.ndarray) -> Any:
+    """TVM's view of the array's own memory, or None if a kernel could not read that."""
+    start = array.ctypes.data
+    if array.dtype.kind not in "fiu" or not array.flags.c_contiguous or start % ALIGNMENT:
+        return None
+    memory: Any = (ctypes.c_char * array.nbytes).from_address(start)  # DLPack wants it writable
+    memory.owner = array
+    return tvm.nd.from_dlpack(np.ndarray(array.shape, array.dtype, memory))
 
 
 def as_tensor(value: Any) -> Tensor:

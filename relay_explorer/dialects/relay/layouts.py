@@ -50,7 +50,7 @@ class LayoutChoices:
         key = (self._fingerprint, name, tvm.ir.structural_hash(attrs), *described, *kinds)
         if key in self._memory:
             op, saved = self._memory[key]
-            chosen = tvm.ir.load_json(saved)
+            chosen = tvm.get_global_func("node.LoadJSON")(saved)  # no need to upgrade it first
             again = partial(
                 _under, tvm.target.Target.current(), choose, attrs, inputs, tensors, result
             )

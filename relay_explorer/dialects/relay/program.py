@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +20,7 @@ from relay_explorer.dialects.relay.options import targets
 from relay_explorer.graph.plan import Options, Plan
 
 Parts = linking.Parts
+_WORTH_LENDING = 1 << 12  # elements
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,29 @@ def load_graph(
 ) -> Any:
     """A graph executor, ready to run. Fed by position: an input may be named like a weight."""
     executor = graph_executor.create(plan.program.graph_json, library, devices)
-    fed = [*inputs, *(weights[buffer.name] for buffer in plan.buffers if buffer.role == "weight")]
-    for index, array in enumerate(fed):
+    for index, array in enumerate(inputs):
         arrays.fill(executor.get_input(index), array)
+    lendable = _lendable(plan)
+    names = (buffer.name for buffer in plan.buffers if buffer.role == "weight")
+    for index, name in enumerate(names, len(inputs)):
+        if name in lendable and (view := arrays.borrowed(weights[name])) is not None:
+            executor.module["set_input_zero_copy"](index, view)
+        else:
+            arrays.fill(executor.get_input(index), weights[name])
     return executor
+
+
+def _lendable(plan: Plan) -> set[str]:
+    """Large weights that only kernels read. An output or a no-op would see the executor's own."""
+    if plan.program.device is not None or plan.program.device_types != (tvm.cpu().device_type,):
+        return set()
+    owners = Counter(buffer.storage for buffer in plan.buffers)
+    return {
+        buffer.name
+        for index, buffer in enumerate(plan.buffers)
+        if buffer.role == "weight" and owners[buffer.storage] == 1 and index not in plan.outputs
+        if math.prod(map(int, buffer.type.shape)) >= _WORTH_LENDING
+    }
 
 
 def run(

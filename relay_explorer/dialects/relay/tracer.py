@@ -161,8 +161,9 @@ class Tracer:
         self.folder.note_consumed(old, new, set(found.kept.values()))
         self.scan, self.marks = new, marks
         self._tag(module, found.kept, changed)
-        if was_typed:
-            self._typed.add(module)  # tagging makes copies, which keep their types
+        # Tagging makes copies, which keep their types, but TVM cannot copy a match.
+        if was_typed and all(expr.kind != "match" for expr in new.order):
+            self._typed.add(module)
 
     def _holds(
         self, name: str, found: Alignment, images: dict[Expr, Expr], scan: Scan

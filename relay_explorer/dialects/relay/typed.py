@@ -10,18 +10,31 @@ from collections import deque
 from typing import Any
 
 from relay_explorer.dialects.relay.exprs import relay_functions
-from relay_explorer.dialects.relay.handles import address
+from relay_explorer.dialects.relay.handles import Handles, address
 
 
 class TypedFunctions:
     """The functions that inference gave lately. They are held, so that no address is used again."""
 
     def __init__(self) -> None:
-        self._recent: deque[dict[int, Any]] = deque(maxlen=4)
+        self._recent: deque[dict[tuple[int, ...], Any]] = deque(maxlen=4)
+        self._handles = Handles()
 
     def add(self, module: Any) -> None:
-        self._recent.append({address(f): f for f in relay_functions(module).values()})
+        self._recent.append(self._by_parts(module))
 
     def covers(self, module: Any) -> bool:
-        wanted = {address(function) for function in relay_functions(module).values()}
-        return any(wanted <= typed.keys() for typed in self._recent)
+        """SimplifyExpr types its draft beside the original, so the two may be of different ages."""
+        wanted = self._by_parts(module)
+        if not all(any(parts in typed for typed in self._recent) for parts in wanted):
+            return False
+        self._recent.append(wanted)
+        return True
+
+    def _by_parts(self, module: Any) -> dict[tuple[int, ...], Any]:
+        """A pass that only sets attributes makes a new function of the same, typed parts."""
+        fields = ("body", "params", "ret_type", "type_params", "_checked_type_")
+        return {
+            tuple(self._handles.get(address(function), field) for field in fields): function
+            for function in relay_functions(module).values()
+        }
