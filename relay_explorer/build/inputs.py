@@ -72,6 +72,8 @@ def _checked(node: Node, name: str, value: Any, error: type[ExplorerError]) -> n
         remedy = f" Convert it with .astype({wanted.dtype!r})." if fits else ""
         if fits and is_float(array.dtype) and wanted.dtype.endswith("int8"):
             remedy = " Quantize it with the input's scale and zero point."
+        if not fits and array.ndim > 1 and array.shape[1:] == wanted.shape[1:]:
+            remedy = " For another batch size, import the model again with such `inputs`."
         raise error(
             f"Input {name!r} must be {wanted}, not {describe(array)}.{remedy}", node=node.id
         )

@@ -104,6 +104,7 @@ def test_inputs_of_every_kind():
     [
         ({"X": np.ones((2, 4), "float32")}, "no input 'X'.*'x'"),
         (np.ones((4, 2), "float32"), r"must be \(2, 4\) float32, not \(4, 2\)"),
+        (np.ones((3, 4), "float32"), "another batch size"),
         (np.ones((2, 4)), "not .* float64"),
         ([1, 2], r"2 input\(s\) were given"),
         ({}, "No value was given for 'x'"),
