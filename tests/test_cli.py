@@ -16,6 +16,7 @@ import tvm
 import relay_explorer as rx
 from relay_explorer.cli import main
 from relay_explorer.examples import accelerator
+from relay_explorer.graph import settings
 
 COMMAND = str(Path(sys.executable).with_name("relay-explorer"))
 
@@ -40,6 +41,24 @@ def test_source(model, capsys):
     assert capsys.readouterr().out == expected + "\n"
     found = answer(capsys, "source", model[0], "%2")
     assert f"int32_t {found['kernel']}(" in found["source"]
+
+
+def test_a_pass_configuration(model, capsys):
+    unfused = rx.explore(*models.mlp(), config={"relay.FuseOps.max_depth": 1})
+    given = ("--config", "relay.FuseOps.max_depth=1", "--config", "tir.disable_vectorize=True")
+    steps = answer(capsys, "order", *model, *given)
+    assert [row["kernel"] for row in steps] == list(unfused.steps.kernel)
+    assert main(["order", *model, "--config", "max_depth"]) == 2
+    assert "is not KEY=VALUE" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{}, {"a.b": True, "c": -1.5}, {"a": {"b": [1, 2], "c": "x = y"}, "word": "1x", "n": 3}],
+)
+def test_a_configuration_is_read_as_it_is_written(config):
+    assert settings.parse(settings.text_of(config)) == config
+    assert settings.parse("a = 1x, b=False c=2") == {"a": "1x", "b": False, "c": 2}
 
 
 def test_tables(model, capsys):

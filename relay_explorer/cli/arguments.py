@@ -62,6 +62,9 @@ def _add_opening(parser: ArgumentParser) -> None:
     group.add_argument("--inputs", metavar="FILE", help="a .npz or .npy file; default: random")
     group.add_argument("--target", help="default: llvm")
     group.add_argument("--opt-level", type=int, metavar="N", help="default: 3")
+    group.add_argument(
+        "--config", action="append", metavar="KEY=VALUE", help="a setting of the PassContext"
+    )
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one build or run")
     group.add_argument("--trust", action="store_true", help="open a file that runs code")
     group.add_argument(

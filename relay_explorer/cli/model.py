@@ -12,6 +12,7 @@ from typing import Any
 from relay_explorer.errors import LoadError
 from relay_explorer.examples.gallery import example
 from relay_explorer.explorer import Explorer
+from relay_explorer.graph import settings
 from relay_explorer.opening import explore
 
 EXAMPLE = "example:"
@@ -21,6 +22,8 @@ def keywords(arguments: Namespace) -> dict[str, Any]:
     """Only those that were given, so that saved work keeps its own options."""
     names = ("params", "inputs", "target", "opt_level", "timeout")
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if arguments.config:
+        given["config"] = settings.parse(" ".join(arguments.config))
     return given | ({"trust": True} if arguments.trust else {})
 
 

@@ -137,7 +137,8 @@ def link(program: Library) -> None:
         causes = re.findall(r"multiple definition of [^;\n]+|cannot find .+", str(problem))
         reason = (causes or errors or [tvm_reason(problem)])[0]
         advice = (
-            f'For the C target, pass config={{"{program.no_vectors}": True}}.'
+            f'For the C target, pass config={{"{program.no_vectors}": True}}; '
+            "in the widget, under Passes, Configure."
             if _VECTOR_TYPE.search(reason)
             else "The compiler's output is in `.details`, and the code in `ex.source`."
         )

@@ -28,7 +28,7 @@ def test_the_timeline_takes_the_selection_along(lab):
     expect(widget.pane).to_contain_text("changed the module")
     expect(widget.pane).not_to_contain_text("RemoveUnusedFunctions")
 
-    widget.root.get_by_label("Step", exact=True).press("ArrowRight")
+    widget.root.get_by_role("slider", name="Pass").press("ArrowRight")
     expect(widget.pane).to_contain_text("SimplifyInference took")
     widget.expect_selected(lab.value("ex.follow('%4', 'SimplifyInference')[0]"))
     expect(widget.graph.locator("[data-mark=added]").first).to_be_attached()
@@ -85,3 +85,18 @@ def test_the_notebooks_passes_and_a_plugin_are_applied(lab):
     widget.button("Load and apply").click()
     expect(widget.pane).to_contain_text("SwapOp: 1 x nn.relu -> tanh")
     expect(widget.graph).to_contain_text("tanh")
+
+
+def test_the_pass_configuration_is_typed_in(lab):
+    widget = lab.show("ex = rx.explore(*models.mlp()); ex")
+    widget.open("Passes")
+    widget.button("Configure").click()
+    field = widget.pane.get_by_label("Config", exact=True)
+    field.fill("relay.FuseOps.depth=1")
+    field.press("Enter")
+    expect(widget.alert).to_contain_text("TVM refuses the pass configuration")
+    assert lab.value("dict(ex.options.config)") == {}
+    field.fill("relay.FuseOps.max_depth=1")
+    field.press("Enter")
+    expect(widget.status).to_contain_text("built in")
+    assert lab.value("max(map(len, ex.steps.nodes))") == 1

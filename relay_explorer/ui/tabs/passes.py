@@ -6,6 +6,7 @@ from collections import Counter
 from functools import partial
 
 from relay_explorer.errors import ExplorerError
+from relay_explorer.graph import settings
 from relay_explorer.passes.timeline import START, Timeline
 from relay_explorer.ui import blocks
 from relay_explorer.ui.blocks import Block, Blocks
@@ -16,7 +17,7 @@ from relay_explorer.ui.pass_stepper import PassShown, Stepper
 from relay_explorer.ui.table import Table
 from relay_explorer.ui.tabs import Tab
 
-_MODES = {"timeline": "The build's passes", "own": "Apply a pass"}
+_MODES = {"timeline": "The build's passes", "own": "Apply a pass", "config": "Configure"}
 _VIEWS = {"list": "Passes", "changes": "Changes", "text": "Text"}
 
 
@@ -45,6 +46,8 @@ class PassesTab(Tab):
         modes = blocks.choice("Passes", _MODES, self._mode, choose, inline=True)
         if self._mode == "own":
             return [modes, *self._own.render(ctx)]
+        if self._mode == "config":
+            return [modes, *_configuration(ctx), _switched_off(ctx)]
         try:
             body = self._timeline(ctx)
         except ExplorerError as problem:
@@ -75,7 +78,7 @@ class PassesTab(Tab):
             "Show", _VIEWS, self._view, partial(setattr, self, "_view"), inline=True
         )
         return [
-            blocks.slider("Step", place, 0, len(stops) - 1, go),
+            blocks.slider("Pass", place, 0, len(stops) - 1, go) | {"counts": True},
             blocks.row(
                 step("Previous pass", place - 1),
                 step("Next pass", place + 1),
@@ -159,6 +162,20 @@ def _summary(timeline: Timeline, shown: PassShown | None) -> Block:
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def _configuration(ctx: Context) -> Blocks:
+    def submit(typed: str) -> None:
+        ctx.ex.set_options(config=settings.parse(typed))
+        ctx.build()
+
+    current = settings.text_of(ctx.ex.options.config)
+    if current is None:
+        return [blocks.note("The configuration holds your own code. Change it with set_options.")]
+    return [
+        blocks.text("The config of the build's PassContext, as KEY=VALUE pairs.", tone="muted"),
+        blocks.field("Config", current, submit, submit="Set and rebuild", hint="KEY=VALUE"),
+    ]
 
 
 def _switched_off(ctx: Context) -> Block | None:
