@@ -102,14 +102,16 @@ class Code:
         current: int | None = None,
         marks: Mapping[int, str] | None = None,
         wrap: bool = False,
+        opens_at: int = 0,
     ) -> Block:
         """`name` is the download's, less its suffix. The rest go by line, from 0.
 
         A click on a line selects its pick. `marks` are "added", "removed" or "changed".
+        A new listing is scrolled to the line `opens_at`.
         """
         if text != self._text:
             self._text, self._lines = text, text.rstrip("\n").split("\n")
-            self.page, self._followed = 0, None
+            self.page, self._followed = opens_at // PAGE, None
         if current is not None and current != self._followed:
             self.page = current // PAGE
         self._followed = current
@@ -130,6 +132,7 @@ class Code:
             "picks": {n: picks[n] for n in numbers if n in picks} if picks else {},
             "marks": {n: marks[n] for n in numbers if n in marks} if marks else {},
             "current": current,
+            "opens_at": opens_at,
             "wrap": wrap,
             "whole": pages == 1 and shown == lines,
             "pager": pager(

@@ -146,3 +146,26 @@ def test_names_stay_text_and_a_type_error_sits_on_its_node(lab):
     expect(widget.header.locator(".rx-error")).to_be_visible()
     expect(widget.pane).to_contain_text(name)
     assert widget.root.locator("img").count() == 0
+
+
+def test_c_opens_at_its_first_loop_and_says_what_it_is(lab):
+    widget = lab.show("ex = rx.explore(*models.small_cnn()); ex")
+    widget.select("%0")
+    widget.open("Kernel")
+    widget.button("C").click()
+    source = widget.pane.get_by_label("Kernel source")
+    expect(source.locator("[data-line]", has_text="for (").first).to_be_in_viewport()
+    expect(source.locator("[data-line='1']")).not_to_be_in_viewport()
+    expect(widget.pane.get_by_text("C for reading").first).to_be_in_viewport()
+
+
+def test_the_minimap_follows_the_theme(lab):
+    widget = lab.show("rx.example('resnet')")
+    minimap = widget.root.locator(".rx-minimap canvas")
+    light = minimap.evaluate("(canvas) => canvas.toDataURL()")
+    try:
+        lab.theme("Dark")
+        redrawn = "([canvas, old]) => canvas.toDataURL() !== old"
+        lab.page.wait_for_function(redrawn, arg=[minimap.element_handle(), light])
+    finally:
+        lab.theme("Light")

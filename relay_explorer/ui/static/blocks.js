@@ -49,18 +49,22 @@ function fieldBlock({ label, value, on, submit, hint, short, bare, wide }, { act
 }
 
 function sliderBlock(block, { act }) {
-  const shown = h("output", {}, block.value);
+  const place = (value) => (block.counts ? `${value} of ${block.high}` : value);
+  const shown = h("output", {}, place(block.value));
   const input = h("input", {
     type: "range", min: block.low, max: block.high, value: block.value,
     "aria-label": block.label, "data-key": block.label,
-    oninput: () => act(block.on, Number((shown.textContent = input.value))),
+    oninput: () => {
+      shown.textContent = place(input.value);
+      act(block.on, Number(input.value));
+    },
   });
   const element = h("label", { class: "rx-slider" }, block.label, input, shown);
   // A new element would end the drag.
   element.takes = (next) => {
     block = next;
     Object.assign(input, { min: next.low, max: next.high });
-    if (!input.matches(":active")) shown.textContent = input.value = next.value;
+    if (!input.matches(":active")) shown.textContent = place((input.value = next.value));
     return true;
   };
   return element;

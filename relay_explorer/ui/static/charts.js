@@ -53,7 +53,13 @@ export function intervalsBlock({ spans, cursor, ends, title }, { select }) {
     );
   });
   const line = cursor !== null && s("path", { class: "rx-cursor", d: `M${cursor * across} 0v100` });
-  return figure(title, plot(130, [...shapes, line]), ends);
+  // The plot is stretched to fit, which would stretch its text too.
+  const names = spans.map(([x0, x1, y0, y1, label]) => {
+    const [width, height] = [(x1 - x0) * across, (y1 - y0) * up];
+    const style = `left:${x0 * across}%;bottom:${y0 * up}%;width:${width}%;height:${height}%`;
+    return width >= 7 && height >= 10 && h("span", { style }, label.split(": ")[0]);
+  });
+  return figure(title, h("div", { class: "rx-named" }, plot(130, [...shapes, line]), names), ends);
 }
 
 export function heatBlock({ title, levels, steps, ends, on }, { act }) {

@@ -47,6 +47,7 @@ export function codeBlock(block, { act, draw, select }) {
   element.placed = (before) => {
     if (before?.file === file) source.className = before.look;
     if (before?.file === file && before.start === start) source.scrollTo(before.left, before.top);
+    else if (block.opens_at) source.scrollTop = (rows[block.opens_at - start]?.offsetTop ?? 0) - 4;
     const top = rows[block.current - start]?.offsetTop;
     if (block.current === null || top === undefined) return;
     if (top < source.scrollTop || top > source.scrollTop + source.clientHeight - 30) {

@@ -55,7 +55,7 @@ function drawCard(card, [x, y]) {
     head,
     rows.map((row, number) => drawRow(row, number, width)),
     form === "folded" && drawToggle(width - 20, 2, "unfold", card.id, "m7 7.5 4 3.5-4 3.5"),
-    s("text", { class: "rx-flag", x: width + 7, y: base }),
+    s("text", { class: "rx-flag rx-end", x: width / 2 - 7, y: height + 14 }),
   );
 }
 

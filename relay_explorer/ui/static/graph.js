@@ -38,9 +38,13 @@ export class GraphView {
     this.sizes.observe(this.element);
     // The swatches have a transition, so that a change of theme is heard of.
     this.swatches.addEventListener("transitionend", () => this.repaint({}, true));
+    // JupyterLab hides the page while it changes theme, and a hidden element has no transitions.
+    this.themes = new MutationObserver(() => this.repaint({}, true));
+    this.themes.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
   }
 
   destroy() {
+    this.themes.disconnect();
     this.sizes.disconnect();
     cancelAnimationFrame(this.frame);
   }

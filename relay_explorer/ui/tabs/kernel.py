@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 import pandas as pd
 
 from relay_explorer.errors import ExplorerError
 from relay_explorer.graph import placement
+from relay_explorer.graph.nodes import HOST
 from relay_explorer.graph.plan import NOP, Kernel, Plan
 from relay_explorer.layout.cards import STEP
 from relay_explorer.layout.groups import kernel_title
 from relay_explorer.ui import blocks
-from relay_explorer.ui.blocks import Blocks
+from relay_explorer.ui.blocks import Block, Blocks
 from relay_explorer.ui.code import TITLES, Code
 from relay_explorer.ui.context import Context, step_ref
 from relay_explorer.ui.table import Table
@@ -119,10 +121,25 @@ class KernelTab(Tab):
             return [switch, blocks.error(error)]
         if source is None:
             return [switch, blocks.waiting(f"Generating {titles[lang]}…")]
-        return [switch, self._code.render(source, lang, kernel.name, wrap=lang == ctx.ex.dialect)]
+        line = _first_loop(source) if lang == "c" and kernel.backend == HOST else 0
+        wrap = lang == ctx.ex.dialect
+        code = self._code.render(source, lang, kernel.name, wrap=wrap, opens_at=line)
+        return [switch, _opening_remark(source) if line else None, code]
 
     def _choose(self, lang: str) -> None:
         self._lang = lang
+
+
+def _first_loop(source: str) -> int:
+    """TVM's C unpacks its arguments for a screenful or more before it computes."""
+    loop = re.search(r"^ +for \(", source, re.MULTILINE)
+    return source.count("\n", 0, loop.start()) if loop else 0
+
+
+def _opening_remark(source: str) -> Block | None:
+    """It says that this C is not what runs, so it must not scroll out of sight."""
+    first = source.partition("\n")[0]
+    return blocks.text(first[3:], tone="muted") if first.startswith("// C for reading") else None
 
 
 def kernel_table(kernels: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, Callable[[str], str]]:

@@ -215,7 +215,7 @@ def _about(
     about: dict[str, object] = {}
     if compared is not None and name in compared.index and compared.message[name]:
         about["result"] = compared.message[name]
-    about["ops"] = blocks.links({i: ctx.graph.nodes[i].op for i in row.nodes})
+    about["ops"] = blocks.links({i: f"{i} {ctx.graph.nodes[i].op}" for i in row.nodes})
     if row.composites:
         about["composites"] = ", ".join(dict.fromkeys(row.composites))
     for side in ("inputs", "outputs", "constants"):
