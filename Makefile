@@ -32,8 +32,9 @@ lint: $(VENV_relay)/.all
 	$(RELAY)/mypy
 	$(RELAY)/lint-imports
 
-test-slow: $(VENV_relay)/.all
+test-slow: $(VENV_relay)/.all $(VENV_relax)/.all
 	$(RELAY)/pytest -n 2 -m slow --ignore tests/relax
+	$(RELAX)/pytest -n 2 -m slow tests/relax
 
 bench: $(VENV_relay)/.all $(VENV_relax)/.all
 	$(RELAY)/python tests/benchmarks/bench_builds.py
