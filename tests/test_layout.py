@@ -10,9 +10,11 @@ from browser import graphs
 import relay_explorer as rx
 from relay_explorer.graph.nodes import MAIN, Graph, Node
 from relay_explorer.layout.dot import to_digraph
+from relay_explorer.layout.engine import place
 from relay_explorer.layout.figure import scene_svg
+from relay_explorer.layout.geometry import lay_out
 from relay_explorer.layout.scene import LayoutCache, Scene, View
-from relay_explorer.layout.segments import ENTRY, MAX_RANKS, MAX_SEGMENT
+from relay_explorer.layout.segments import ENTRY, MAX_RANKS, MAX_SEGMENT, Outline
 
 ODD = 'a"b\\N</svg><b>&lt;{x}'
 
@@ -138,6 +140,15 @@ def test_a_densely_connected_block_keeps_only_its_short_edges():
     segment = max(scene.segments, key=lambda one: len(one.cards))
     drawn = [s for s, _ in segment.outline.edges if s == ENTRY or segment.cards[s].form != "stub"]
     assert 39 <= len(drawn) < MAX_RANKS < 40 * 39 / 2
+
+
+def test_a_body_that_drifts_far_stays_under_its_entry():
+    edges = (ENTRY, 0), (0, 1), (1, 2), (1, 3), (3, 4), (0, 5), (2, 6), (4, 6), (5, 6)
+    outline = Outline(((200, 24, -1),) * 7, edges, (), True)
+    centres = place(outline).centres
+    assert abs(centres[ENTRY][0] - centres[6][0]) > 120
+    cards = lay_out(outline).cards
+    assert cards[0][0] == cards[6][0] == -100
 
 
 def test_an_edit_lays_out_only_what_changed():

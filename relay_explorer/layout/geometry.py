@@ -13,6 +13,7 @@ GAP, BOX_HEADER, CLEARANCE = 26, 20, 12
 LEAD = 15
 """Edges run straight for this far before they bend, past the label of their shape."""
 SECTION_GAP = 44
+_FAR = 120
 
 
 class Geometry(NamedTuple):
@@ -51,26 +52,41 @@ class _Bands:
         self.outline, self.placement = outline, placement
         count = len(outline.cards)
         centres = placement.centres
-        self.origin = centres[count - 1][0]
-        self.x = {i: round(centres[i][0] - self.origin) for i in range(count)} | {ENTRY: 0}
         self.levels = sorted({centres[i][1] for i in range(count)})
         number = {level: band for band, level in enumerate(self.levels)}
         self.band = {i: number[centres[i][1]] for i in range(count)} | {ENTRY: -1}
         self.chains: dict[int, list[int]] = {-1: []}
         for index, (parent, _) in enumerate(outline.boxes):
             self.chains[index] = [*self.chains[parent], index]
+        self.spans: dict[int, tuple[int, int]] = {}
+        for index, card in enumerate(outline.cards):
+            band = self.band[index]
+            for box in self.chains[card[2]]:
+                first, last = self.spans.get(box, (band, band))
+                self.spans[box] = min(first, band), max(last, band)
+        self.origins = self.band_origins()
+        self.x = {i: round(centres[i][0] - self.origins[self.band[i]]) for i in range(count)}
+        self.x[ENTRY] = 0
         self.stack()
+
+    def band_origins(self) -> list[float]:
+        """Graphviz's x for x = 0. A body that drifts far stays under its entry until the end."""
+        centres, last = self.placement.centres, len(self.outline.cards) - 1
+        end = centres[last][0]
+        start = centres.get(ENTRY, centres[last])[0]
+        free = (
+            band
+            for band in range(self.band[last], 0, -1)
+            if not any(first < band <= final for first, final in self.spans.values())
+        )
+        turn = next(free, 0) if abs(start - end) > _FAR else 0
+        return [start if band < turn else end for band in range(len(self.levels))]
 
     def stack(self) -> None:
         cards, boxes = self.outline.cards, self.outline.boxes
         members: list[list[int]] = [[] for _ in self.levels]
-        self.spans: dict[int, tuple[int, int]] = {}
-        for index, card in enumerate(cards):
-            band = self.band[index]
-            members[band].append(index)
-            for box in self.chains[card[2]]:
-                first, last = self.spans.get(box, (band, band))
-                self.spans[box] = min(first, band), max(last, band)
+        for index in range(len(cards)):
+            members[self.band[index]].append(index)
         headroom = [PAD + (BOX_HEADER + 5) * headed for _, headed in boxes]
         joined = any(source == ENTRY for source, _ in self.outline.edges)
         y = 0 if joined else SECTION_GAP - GAP
@@ -124,7 +140,8 @@ class _Bands:
         own = {box for end in (source, target) if end >= 0 for box in self.chains[cards[end][2]]}
         runs: list[tuple[float, float, list[float]]] = []
         for band in bands:
-            x = _x_at(corners, self.levels[band], self.origin + self.x[target]) - self.origin
+            origin = self.origins[band]
+            x = _x_at(corners, self.levels[band], origin + self.x[target]) - origin
             others = [(a, b) for a, b, box in self.obstacles[band] if box not in own]
             low = max((b + CLEARANCE for a, b in others if a + b < 2 * x), default=-math.inf)
             high = min((a - CLEARANCE for a, b in others if a + b >= 2 * x), default=math.inf)

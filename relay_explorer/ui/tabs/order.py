@@ -31,7 +31,7 @@ class OrderTab(Tab):
     def __init__(self) -> None:
         self._view, self._tensor_name, self._folder = _VIEWS[0], "", "model_c"
         self._at: int | None = None
-        self._tables = {name: Table(name, rows=8) for name in ("Steps", "Buffers", "Times")}
+        self._tables = {name: Table(name, rows=11) for name in ("Steps", "Buffers", "Times")}
         self._tensor = TensorView()
         self._timed: tuple[object, pd.DataFrame] | None = None
         self._exported: tuple[object, Path] | None = None
