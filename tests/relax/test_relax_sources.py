@@ -169,3 +169,13 @@ def test_whole_models_are_true_to_pytorch_and_relax_build(name):
     first = expected[0] if name == "lstm" else expected
     assert_allclose(ex.run()[0], first.detach().numpy(), rtol=1e-3, atol=1e-5)
     assert_true_to_relax_build(ex)
+
+
+@pytest.mark.parametrize("value", [-np.inf, np.inf, np.nan])
+def test_a_printed_constant_that_is_not_finite_is_read_back(value):
+    x = tvm.relax.Var("x", tvm.relax.TensorType((2,), "float32"))
+    builder = tvm.relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(tvm.relax.op.add(x, tvm.relax.const(value, "float32")))
+    ex = rx.explore(builder.get().script(show_meta=True), trust=True)
+    np.testing.assert_array_equal(ex.constant(ex.constants.index[0]), value)

@@ -24,6 +24,7 @@ from relay_explorer.errors import LoadError
 _SIGN = re.compile(r"@(?:[\w.]+\.)?(?:function|ir_module)\b")
 _FENCED = re.compile(r"\A(.*?^[ \t]*```[^\n]*\n)(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
+_QUOTED_FLOAT = re.compile(r'R\.const\(("-?(?:inf|nan)")')  # printed so, and then refused
 _COMMENTED_IMPORT = re.compile(r"^# (from (?:tvm|typing)[\w.]* import .*)$", re.MULTILINE)
 
 
@@ -57,6 +58,7 @@ def _as_python(text: str) -> str:
     text = _COLOURS.sub("", text.lstrip("\ufeff")).replace("\r\n", "\n").replace("\xa0", " ")
     if fenced := _FENCED.match(text):
         text = "\n" * fenced[1].count("\n") + fenced[2]
+    text = _QUOTED_FLOAT.sub(r"R.const(float(\1)", text)
     return _COMMENTED_IMPORT.sub(r"\1", textwrap.dedent(text))
 
 
