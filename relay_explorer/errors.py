@@ -19,6 +19,10 @@ class ExplorerError(Exception):
         self.ending = ending
 
 
+def a_or_an(noun: str) -> str:
+    return f"{'an' if noun[:1].lower() in 'aeio' else 'a'} {noun}"
+
+
 class LoadError(ExplorerError):
     """The source could not be opened."""
 

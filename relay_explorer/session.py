@@ -121,7 +121,7 @@ class Session:
     def checked(self, old: Graph, new: Graph) -> Graph:
         """`new` with its types, or an EditError if the edit broke them."""
         new = self.typed(new, old)
-        inference.refuse_new_errors(old, new)
+        inference.refuse_new_errors(old, new, self.dialect.misfit)
         return new
 
     def edit(self, change: Callable[[Graph], tuple[Call, Graph]]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from relay_explorer.debug import order
-from relay_explorer.errors import ExplorerError
+from relay_explorer.errors import ExplorerError, a_or_an
 from relay_explorer.graph import placement, tables
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Plan
@@ -60,7 +60,7 @@ def overlay_of(session: Session, values: Any, unit: str) -> Overlay:
     """`values` are by node id, by step number or by kernel name. Missing ones get no colour."""
     if not isinstance(values, pd.Series | dict):
         raise ExplorerError(
-            f"Colour by a pandas Series or a dict, not a {type(values).__name__}. "
+            f"Colour by a pandas Series or a dict, not {a_or_an(type(values).__name__)}. "
             "Of a table, pass one column."
         )
     try:

@@ -36,6 +36,7 @@ def probe(session: Session, ref: str | int, given: Any = None) -> Probe:
     node = _source(graph, constants.find(graph, ref) if isinstance(ref, int) else graph.find(ref))
     if node.kind in ("function", "global"):
         raise ExplorerError(f"{node.id} is a function, not a value. Name its call.", node=node.id)
+    whole, node = node, edits.computed_field(graph, node)
     caveats = tuple(filter(None, [placeholders.caveat(graph, [node.id])]))
     if node.value is not None:
         return Probe(np.array(node.value.array(), order="C"), "constant", "A constant.", caveats)
@@ -51,6 +52,8 @@ def probe(session: Session, ref: str | int, given: Any = None) -> Probe:
             options = session.dialect.portable_options(options)
         tensors = _separately(session, graph, options, build, node, inputs)
         note = f"Computed separately, {_why_apart(build, node) if build else why}."
+    if node is not whole:
+        note += f" It is the first field, {node.id}: the others serve only training."
     single = isinstance(node.type, TensorType)
     return Probe(tensors[0] if single else tensors, origin, note, caveats)
 

@@ -71,6 +71,8 @@ def scaled(node: Node, factor: float) -> Tensor:
     """Integers are rounded to the nearest."""
     old = node.value
     assert old is not None
+    if isinstance(factor, str | bytes) or factor is None:
+        raise EditError(f"{node.id} was not scaled: {factor!r:.40} is no number.", node=node.id)
 
     def scale(array: np.ndarray) -> None:
         if not is_float(array.dtype) and float(factor).is_integer():

@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from relay_explorer.errors import EditError
+from relay_explorer.errors import EditError, a_or_an
 from relay_explorer.graph.nodes import MAIN, Graph, Node
 from relay_explorer.graph.rewriting import Draft
 from relay_explorer.graph.types import TensorType, TupleType
+
+_TRAINING_OPS = ("nn.batch_norm", "nn.dropout")
 
 
 def delete(graph: Graph, ref: str, keep: int = 0) -> Graph:
     node = graph.find(ref, EditError)
     if node.kind not in ("op", "call", "tuple", "getitem", "if", "var"):
         raise EditError(
-            f"{node.id} is {_a(node.kind)}, which has no operand to take its place. "
+            f"{node.id} is {a_or_an(node.kind)}, which has no operand to take its place. "
             "Delete an op that reads it, or cut the graph elsewhere.",
             node=node.id,
         )
@@ -42,10 +44,6 @@ def _operands(graph: Graph, node: Node) -> tuple[str, ...]:
         if only.kind == "tuple":
             return only.inputs
     return node.inputs
-
-
-def _a(kind: str) -> str:
-    return f"{'an' if kind[0] in 'aeiou' else 'a'} {kind}"
 
 
 def cut(graph: Graph, refs: Sequence[str]) -> Graph:
@@ -77,15 +75,25 @@ def _values(graph: Graph, refs: Sequence[str], role: str) -> list[str]:
     for node in nodes:
         if node.kind in ("function", "global"):
             raise EditError(f"{node.id} is a function, not a value. Name its call.", node=node.id)
-    return [node.id for node in nodes]
+    return [computed_field(graph, node).id for node in nodes]
+
+
+def computed_field(graph: Graph, node: Node) -> Node:
+    """For an op whose other fields serve only training, the read of its first. Else the node."""
+    if node.op not in _TRAINING_OPS or not isinstance(node.type, TupleType):
+        return node
+    readers = [graph.nodes[i] for i in graph.consumers[node.id] if graph.nodes[i].kind != "let"]
+    only_first = all(reader.kind == "getitem" and reader.attrs["index"] == 0 for reader in readers)
+    return readers[0] if readers and only_first else node
 
 
 def _only_call(draft: Draft, node: Node) -> Node:
     """The one call of the function around `node`."""
     calls = draft.calls_of(node.scope)
     if len(calls) != 1 or calls[0].kind != "call":
+        how = f"is called from {len(calls)} places" if len(calls) > 1 else "is a loop or a closure"
         raise EditError(
-            f"{node.id} is inside {node.scope}, which is called from {len(calls)} places, "
+            f"{node.id} is inside {node.scope}, which {how}, "
             "so it has no single value. Name one of the calls instead.",
             node=node.id,
         )

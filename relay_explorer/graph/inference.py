@@ -80,9 +80,9 @@ def with_types(graph: Graph, typing: Typing) -> Graph:
     return replace(graph, nodes={**graph.nodes, **changed})
 
 
-def refuse_new_errors(old: Graph, new: Graph) -> None:
+def refuse_new_errors(old: Graph, new: Graph, misfit: Callable[[Node, list[Node]], str]) -> None:
     """An edit may leave a fault that was there, or uncover one, but not make one."""
-    for node in new.errors:
+    for node in (*new.errors, *_new_misfits(old, new, misfit)):
         before = old.nodes.get(node.id)
         if old.errors and (before is None or before.error or before.type is None):
             continue
@@ -99,6 +99,21 @@ def refuse_new_errors(old: Graph, new: Graph) -> None:
             details=node.error,
             node=node.id,
         )
+
+
+def _new_misfits(
+    old: Graph, new: Graph, misfit: Callable[[Node, list[Node]], str]
+) -> Iterator[Node]:
+    def reason(graph: Graph, node: Node | None) -> str:
+        if node is None or node.kind != "op" or node.type is None:
+            return ""
+        return misfit(node, [graph.nodes[i] for i in node.inputs])
+
+    for node in new.nodes.values() if old.structure is not new.structure else ():
+        if node.kind == "op" and _is_stale(node, new.nodes, old.nodes):
+            found = reason(new, node)
+            if found and not reason(old, old.nodes.get(node.id)):
+                yield node._replace(error=found)
 
 
 class _Walk:

@@ -4,6 +4,7 @@ import models
 import numpy as np
 import pytest
 import tvm
+from oracle import assert_true_to_relay_build
 from tvm import relay
 
 import relay_explorer as rx
@@ -230,3 +231,50 @@ def test_diff_tells_the_sign_of_zero():
     ex = rx.explore(module)
     ex.set_constant(0, -0.0, at=0)
     assert rx.diff(module, ex).change.tolist() == ["changed"]
+
+
+def _ones(*shape, dtype="float32"):
+    return relay.const(np.ones(shape, dtype))
+
+
+def _quantized_dense(x):
+    zero, scale = relay.const(0), relay.const(0.5)
+    data, weight = relay.cast(relay.nn.batch_flatten(x), "int8"), _ones(3, 8, dtype="int8")
+    return relay.qnn.op.dense(data, weight, zero, zero, scale, scale, None)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda x: relay.nn.dense(relay.nn.batch_flatten(x), _ones(3, 8)),
+        lambda x: relay.nn.matmul(relay.nn.batch_flatten(x), _ones(8, 3)),
+        lambda x: relay.nn.matmul(relay.reshape(x, (-1, 1)), _ones(3, 8), None, "", True, True),
+        lambda x: relay.nn.conv2d(x, _ones(2, 4, 1, 1), groups=2),
+        lambda x: relay.broadcast_to(x, (2, 8, 3, 3)),
+        lambda x: relay.nn.depth_to_space(x, 2),
+        _quantized_dense,
+    ],
+)
+def test_sizes_that_tvm_does_not_compare_are_compared(reader):
+    narrowed = relay.strided_slice(relay.var("x", shape=(1, 9, 1, 1)), [0, 0], [1, 8])
+    ex = rx.explore(reader(relay.abs(narrowed)))
+    with pytest.raises(rx.EditError, match=r"would read \(.*9.*\) \w+ from .* in place of \(.*8"):
+        ex.delete("%0")
+    assert ex.history.empty
+    ex.delete("%1")
+    assert_true_to_relay_build(ex)
+
+
+def test_a_cut_at_a_batch_norm_or_dropout_takes_the_field_that_is_computed():
+    ex = rx.explore(*models.small_cnn())
+    norm = ex.nodes.index[ex.nodes.op == "nn.batch_norm"][0]
+    field = ex.value(ex.graph.consumers[norm][0], ex.inputs)
+    np.testing.assert_array_equal(ex.value(norm, ex.inputs), field)
+    ex.cut(norm)
+    np.testing.assert_allclose(ex.run(ex.inputs)[0], field, rtol=1e-5, atol=1e-6)
+
+    x = np.float32([1, -2])
+    ex = rx.explore(relay.abs(relay.nn.dropout(-relay.var("x", shape=(2,)))), inputs=x)
+    assert ex.value("%1").tolist() == [-1, 2]
+    ex.cut("%1")
+    assert [output.tolist() for output in ex.run()] == [[-1, 2]]

@@ -65,6 +65,9 @@ class Core(Protocol):
     def infer(self, graph: Graph) -> dict[str, Type]:
         """Child. Every node's type, or an ExplorerError with TVM's reason."""
 
+    def misfit(self, node: Node, operands: list[Node]) -> str:
+        """Why the op cannot take these operands, where inference does not notice. Else ""."""
+
     def check_options(self, options: Options) -> None:
         """Raises a BuildError for a target or configuration that TVM does not know."""
 

@@ -61,5 +61,8 @@ class RelaxDialect(RelaxSources, RelaxPartitions, RelaxProbes, RelaxPasses):
     def broadcasts(self, node: Node) -> bool:
         return node.kind == "op" and node.op in _BROADCASTING_OPS
 
+    def misfit(self, node: Node, operands: list[Node]) -> str:
+        return ""  # its inference compares the sizes
+
     def source(self, plan: Plan, found: list[Kernel], lang: str, chosen: Options) -> str:
         return kernels.source(found, lang, chosen)

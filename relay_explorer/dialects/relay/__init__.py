@@ -15,6 +15,7 @@ from relay_explorer.dialects.relay import (
     inference,
     kernels,
     listing,
+    misfits,
     naming,
     options,
     portable,
@@ -45,6 +46,7 @@ class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
     with_attrs = staticmethod(attrs.changed)
     attrs = staticmethod(attrs.of_op)
     infer = staticmethod(inference.infer_all)
+    misfit = staticmethod(misfits.misfit)
     check_options = staticmethod(options.check)
     fingerprint = staticmethod(options.fingerprint)
     build = staticmethod(builds.build)
