@@ -97,8 +97,10 @@ def _prepare_runs(session: Session, opened: Opened, inputs: Any) -> None:
         session.given_inputs = by_id(inputs, graph, graph, LoadError)
     checks.watch_placeholders(session)
     if opened.expected is not None:
-        checks.check_first_run(session, opened.expected)
+        checks.check_against_torch(session, opened.expected)
         checks.watch_traced_branches(session, opened.repairs)
+    if opened.reference is not None:
+        checks.check_against_onnx(session, opened.reference)
 
 
 def _replay(explorer: Explorer, session: Session, opened: Opened) -> None:

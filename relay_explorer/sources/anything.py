@@ -32,6 +32,10 @@ def open_source(source: Any, request: Request) -> Opened:
         return libraries.open_built(source, request)
     if isinstance(source, tuple) and len(source) == 2 and dialect.accepts(source[0]):
         return Opened(dialect.read(source[0], request.params or source[1] or {}))  # a frontend's
+    if isinstance(source, type):
+        raise LoadError(f"{source.__name__} is a class. Pass an instance: {source.__name__}().")
+    if type(source).__name__ == "ExportedProgram":
+        raise LoadError("Pass the torch.nn.Module itself, with `inputs`, and not its export.")
     raise LoadError(
         f"Cannot open this {type(source).__name__}. Pass a module, a function, text, a path, "
         "a PyTorch or ONNX model, or the result of a build."

@@ -1,18 +1,21 @@
-"""What a run must say of itself: that it rests on placeholders, or differs from PyTorch."""
+"""What a run must say of itself: that it rests on placeholders, or differs from its source."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from relay_explorer.dialects.protocol.sources import Repair
-from relay_explorer.errors import ExplorerError
+from relay_explorer.errors import ExplorerError, RunError
 from relay_explorer.graph import placeholders
 from relay_explorer.graph.tables import describe
 from relay_explorer.graph.tensors import is_float, largest_difference
 from relay_explorer.session import Run, Session
 
+Inputs = dict[str, np.ndarray]
+
+_ONNX_SECONDS = 5
 _TOLERANCE = {2: 3e-2, 4: 1e-3, 8: 1e-3}  # by a float's bytes, relative to the largest output
 
 
@@ -33,26 +36,49 @@ def watch_traced_branches(session: Session, repairs: Iterable[Repair]) -> None:
         session.run_checks.append(check)
 
 
-def check_first_run(session: Session, expected: Sequence[np.ndarray]) -> None:
+def check_against_torch(session: Session, expected: Sequence[np.ndarray]) -> None:
+    _check_first_run(session, "PyTorch", lambda _: expected)
+
+
+def check_against_onnx(session: Session, reference: Callable[[Inputs], list[np.ndarray]]) -> None:
+    """ONNX's evaluator is slow and lacks some ops, so without its answer there is no check."""
+
+    def expected(inputs: Inputs) -> Sequence[np.ndarray] | None:
+        try:
+            return session.children.run(
+                lambda _: reference(inputs), "ONNX's evaluator", RunError, timeout=_ONNX_SECONDS
+            )
+        except RunError as failure:
+            if failure.ending == "cancelled":
+                raise
+            return None
+
+    _check_first_run(session, "ONNX's reference evaluator", expected)
+
+
+def _check_first_run(
+    session: Session, oracle: str, expected: Callable[[Inputs], Sequence[np.ndarray] | None]
+) -> None:
     """It is the model as opened that is compared, on its examples, whatever the run was of."""
     graph = session.history.opened
-    examples = session.inputs(graph)[0]
 
     def check(run: Run) -> str | None:
         outputs = run.outputs
-        if run.graph is not graph or any(
-            not np.array_equal(run.inputs[i], example) for i, example in examples.items()
-        ):
-            try:
+        try:
+            examples = session.inputs(graph)[0]
+            if run.graph is not graph or any(
+                not np.array_equal(run.inputs[i], example) for i, example in examples.items()
+            ):
                 build = session.builder.build(graph, run.options)
                 outputs = session.builder.run(build, list(examples.values()))
-            except ExplorerError:
-                return None  # the edit may be what lets it run; a later run tries again
+        except ExplorerError:
+            return None  # the edit may be what lets it run; a later run tries again
         if check in session.run_checks:
             session.run_checks.remove(check)
-        found = _difference(outputs, expected)
+        wanted = expected({graph.nodes[i].name: example for i, example in examples.items()})
+        found = None if wanted is None else _difference(outputs, wanted)
         return found and (
-            f"the imported model differs from PyTorch on the example inputs: {found}. "
+            f"the imported model differs from {oracle} on the example inputs: {found}. "
             "TVM imports some ops wrongly; compare `ex.value(node)` with the layers' outputs"
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from relay_explorer.graph.types import TensorType, shape_text
 from relay_explorer.sources import files
 from relay_explorer.sources.opened import Opened, Request, require_package
 
+_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
+
 
 def is_model(source: object) -> bool:
     onnx = sys.modules.get("onnx")
@@ -23,12 +26,38 @@ def is_model(source: object) -> bool:
 
 
 def open_model(model: Any, request: Request) -> Opened:
-    return request.imported("Importing from ONNX", lambda: _import(model, request))
+    opened = request.imported("Importing from ONNX", lambda: _import(model, request))
+    return replace(opened, reference=partial(_evaluate, model))
 
 
 def open_file(path: Path, request: Request) -> Opened:
     require_package("onnx", "an ONNX model")
-    return request.imported(f"Importing {path.name}", lambda: _import(_load(path), request))
+    path = path.absolute()
+    written = path.stat().st_mtime_ns
+
+    def reference(inputs: dict[str, Any]) -> list[Any]:
+        if path.stat().st_mtime_ns != written:
+            raise LoadError(f"{path.name} has changed since it was opened.")
+        return _evaluate(_load(path), inputs)
+
+    opened = request.imported(f"Importing {path.name}", lambda: _import(_load(path), request))
+    return replace(opened, reference=reference)
+
+
+def _evaluate(model: Any, inputs: dict[str, Any]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    if not all(map(_has_one_answer, model.graph.node)):
+        raise LoadError("ONNX's evaluator is no judge of this model.")
+    outputs: Any = ReferenceEvaluator(model).run(None, inputs)
+    return [np.asarray(output) for output in outputs]
+
+
+def _has_one_answer(node: Any) -> bool:
+    """The evaluator pads a `ceil_mode` average otherwise than PyTorch and TVM do."""
+    if node.op_type == "AveragePool":
+        return not any(found.name == "ceil_mode" and found.i for found in node.attribute)
+    return not node.op_type.startswith(_RANDOM_OPS)
 
 
 def _load(path: Path) -> Any:

@@ -19,7 +19,8 @@ from relay_explorer.sources import packing
 
 @dataclass(frozen=True)
 class Opened:
-    """`expected` is what the source's own framework gives for `inputs`.
+    """`expected` is what the source's own framework gives for `inputs`. Where that is slow to
+    find, `reference` finds it for any inputs, by name, in a child.
 
     `edits` are to be made again, and then the last `undone` of them taken back.
     """
@@ -30,6 +31,7 @@ class Opened:
     inputs: Any = None
     plan: Plan | None = None
     expected: list[Any] | None = None
+    reference: Callable[[dict[str, Any]], list[Any]] | None = None
     edits: tuple[Call, ...] = ()
     undone: int = 0
 

@@ -6,7 +6,7 @@ import json
 import re
 
 from relay_explorer.dialects.protocol.sources import Imported
-from relay_explorer.errors import LoadError
+from relay_explorer.errors import LoadError, a_or_an
 from relay_explorer.sources import limits
 from relay_explorer.sources.opened import Opened, Request
 
@@ -61,5 +61,7 @@ def _from_json(text: str, name: str, request: Request) -> Imported:
     del document
     source = request.dialect.from_json(text)
     if not request.dialect.accepts(source):
-        raise LoadError(f"{name} holds a {type(source).__name__}, and no module or function.")
+        raise LoadError(
+            f"{name} holds {a_or_an(type(source).__name__)}, and no module or function."
+        )
     return Imported(request.dialect.read(source, request.params))

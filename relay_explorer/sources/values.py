@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_explorer.errors import a_or_an
 from relay_explorer.graph.tensors import as_numpy
 from relay_explorer.sources.packing import Arrays
 
@@ -48,7 +49,7 @@ def encode(value: Any, arrays: Arrays) -> Any:
         return [encode(item, arrays) for item in value]
     if isinstance(getattr(value, "value", None), bool | int | float):  # one of TVM's numbers
         return encode(value.value, arrays)
-    raise TypeError(f"a {type(value).__name__} cannot be saved")
+    raise TypeError(f"{a_or_an(type(value).__name__)} cannot be saved")
 
 
 def decode(stored: Any, arrays: Sequence[np.ndarray]) -> Any:

@@ -177,6 +177,47 @@ def test_onnx_with_a_dynamic_batch_and_external_data(tmp_path):
         rx.explore(path)
 
 
+def one_onnx_op(op, *constants, **attrs):
+    names = [f"c{i}" for i in range(len(constants))]
+    graph = helper.make_graph(
+        [helper.make_node(op, ["x", *names], ["y"], **attrs)],
+        "model",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [2, 3, 4])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+        list(map(numpy_helper.from_array, constants, names)),
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+
+
+@pytest.mark.filterwarnings("error:This run")
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (one_onnx_op("ReduceMean", np.int64([1, -1]), keepdims=0), lambda x: x.mean((1, 2))),
+        (one_onnx_op("ReduceL2", np.int64([0, 2])), lambda x: x.norm(dim=(0, 2), keepdim=True)),
+        (one_onnx_op("ReduceMax", keepdims=0), torch.max),
+        (one_onnx_op("ReduceSum", np.int64([]), noop_with_empty_axes=1), lambda x: x),
+        (one_onnx_op("Gelu", approximate="tanh"), nn.GELU("tanh")),
+        (one_onnx_op("Gelu"), nn.GELU()),
+    ],
+)
+def test_onnx_ops_that_are_newer_than_tvms_importer(model, expected):
+    x = example(2, 3, 4)
+    (found,) = rx.explore(model, inputs=x).run()
+    np.testing.assert_allclose(found, expected(x).numpy(), rtol=1e-5, atol=1e-6, strict=True)
+
+
+def test_a_wrong_onnx_import_is_warned_of_once():
+    """TVM ignores `antialias`."""
+    unused, halved = np.float32([]), np.float32([1, 1, 0.5])
+    model = one_onnx_op("Resize", unused, halved, mode="linear", antialias=1)
+    ex = rx.explore(model, inputs=example(2, 3, 4))
+    with pytest.warns(UserWarning, match="differs from ONNX's reference evaluator"):
+        ex.run()
+    ex.run()
+    assert not ex.last_run.notes
+
+
 def test_unsupported_onnx_ops_are_named():
     with pytest.raises(rx.LoadError, match="ONNX ops: Det\\."):
         rx.explore(onnx_model("Det"))

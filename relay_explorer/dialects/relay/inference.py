@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import tvm
@@ -23,8 +25,9 @@ _BOILERPLATE = re.compile(
 )
 
 
-def checked(module: Any) -> Any:
-    """The module with its types. TVM's diagnostics, which it would print, become the error."""
+@contextlib.contextmanager
+def diagnosed(error: type[ExplorerError], opening: str = "") -> Iterator[None]:
+    """TVM's diagnostics, which it would print and then only point to, become the error."""
     messages: list[str] = []
 
     def collect(context: Any) -> None:
@@ -32,10 +35,23 @@ def checked(module: Any) -> Any:
 
     diagnostics.override_renderer(collect)
     try:
-        return relay.transform.InferType()(module)
+        yield
     except Exception as problem:
-        told = " ".join(_BOILERPLATE.sub("", messages[0]).split()) if messages else ""
-        raise ExplorerError(told[:400] or tvm_reason(problem), str(problem)) from None
+        if not messages or isinstance(problem, ExplorerError):
+            raise
+        told = " ".join(_BOILERPLATE.sub("", messages[0]).split())
+        raise error(opening + told[:400], "\n".join([str(problem), *messages])) from None
+
+
+def checked(module: Any) -> Any:
+    """The module with its types."""
+    try:
+        with diagnosed(ExplorerError):
+            return relay.transform.InferType()(module)
+    except ExplorerError:
+        raise
+    except Exception as problem:
+        raise ExplorerError(tvm_reason(problem), str(problem)) from None
 
 
 class OpTypes:
