@@ -11,7 +11,7 @@ import pandas as pd
 from relay_explorer import dialects
 from relay_explorer.build.child import Children
 from relay_explorer.dialects.protocol import Dialect
-from relay_explorer.errors import LoadError
+from relay_explorer.errors import LoadError, a_or_an
 from relay_explorer.explorer import Explorer
 from relay_explorer.graph.diff import Diff
 from relay_explorer.graph.nodes import Graph
@@ -41,7 +41,7 @@ def _graph(side: Any, dialect: Dialect) -> Graph:
     module, params = side if isinstance(side, tuple) and len(side) == 2 else (side, {})
     if not dialect.accepts(module):
         raise LoadError(
-            f"Cannot compare a {type(module).__name__}. "
+            f"Cannot compare {a_or_an(type(module).__name__)}. "
             "Pass a module, or open it with rx.explore first."
         )
     return Session(dialect, dialect.read(module, params or {}), Options(), _TIMEOUT).graph

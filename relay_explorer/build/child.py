@@ -23,6 +23,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import IO, Any, NoReturn, TypeVar
 
+from relay_explorer.build import headroom
 from relay_explorer.dialects.native import start_deep_thread, tvm_reason
 from relay_explorer.errors import ExplorerError
 
@@ -90,6 +91,12 @@ class Children:
                             f"{what} was stopped after {limit:g} s. "
                             "If it is only slow, pass a larger `timeout`.",
                             ending="timeout",
+                        )
+                    if taken := headroom.excess(pid):
+                        raise error(
+                            f"{what} was stopped at {taken / 1e9:.2g} GB, before the machine ran "
+                            "out of memory. An endless loop may be the cause.",
+                            ending="crash",
                         )
                 return watch.result(what, error)
             except ExplorerError as failure:
@@ -191,6 +198,7 @@ def _serve(
     try:
         if not nested:
             os.setsid()
+        headroom.volunteer()
         gc.freeze()  # collecting the notebook's objects would copy their pages, for nothing
         gc.enable()
         faulthandler.disable()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import hashlib
 import platform
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -27,8 +29,18 @@ def check(options: Options, target: Callable[[], object], context: Callable[[], 
     try:
         context()
     except Exception as problem:
-        reason = tvm_reason(problem).partition(" candidates are")[0]
+        reason = _config_fault(options, problem)
         raise BuildError(f"TVM refuses the pass configuration: {reason}", str(problem)) from None
+
+
+def _config_fault(options: Options, problem: Exception) -> str:
+    known = re.findall(r"[\w.]+", str(problem).partition(" candidates are")[2])
+    for key in (key for key in options.config if known and key not in known):
+        close = difflib.get_close_matches(str(key), known, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "`.details` lists its settings."
+        return f"it has no setting {key!r}. {hint}"
+    told = " ".join(f"{key}={value!r:.60}" for key, value in options.config.items())
+    return f"a value is of the wrong type, in {told}."
 
 
 def is_cacheable(options: Options) -> bool:

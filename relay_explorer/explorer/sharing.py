@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
+from relay_explorer.errors import ExplorerError
 from relay_explorer.explorer.base import Base
 from relay_explorer.export import figure, files, page
 
@@ -58,6 +59,8 @@ class Sharing(Base):
         goes on in `columns`, by default as many as suit a 16:9 slide.
         """
         file = files.target(path, "model.svg")
+        if file.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
+            raise ExplorerError(f"The figure is SVG. Name it {str(file.with_suffix('.svg'))!r}.")
         with files.writing(file) as out:
             out.write(figure.figure(self._session, cards, boxes, columns))
         return file

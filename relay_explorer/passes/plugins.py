@@ -14,7 +14,7 @@ from typing import Any
 from relay_explorer.build.child import Children
 from relay_explorer.dialects.native import tvm_reason
 from relay_explorer.dialects.protocol import Dialect
-from relay_explorer.errors import ExplorerError, PluginError
+from relay_explorer.errors import ExplorerError, PluginError, a_or_an
 from relay_explorer.passes import diagnosis
 
 _NAMES_LISTED = 20
@@ -83,7 +83,9 @@ class Plugin:
 
 def existing_file(path: Any, what: str) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise PluginError(f"The {what} is given by its path, not by a {type(path).__name__}.")
+        raise PluginError(
+            f"The {what} is given by its path, not by {a_or_an(type(path).__name__)}."
+        )
     found = Path(path).expanduser().absolute()
     if not os.path.isfile(found):
         raise PluginError(f"There is no {what} at {str(found)!r:.200}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -70,8 +71,10 @@ class Timeline:
             return len(names) - 1 - names[::-1].index(ref)
         if isinstance(ref, Integral) and -len(names) <= int(ref) < len(names):
             return int(ref) % len(names)
+        close = difflib.get_close_matches(str(ref), names, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
         raise ExplorerError(
-            f"There is no pass {ref!r}. The build ran passes 0 to {len(names) - 1}, "
+            f"There is no pass {ref!r}.{hint} The build ran passes 0 to {len(names) - 1}, "
             "which `ex.passes` lists."
         )
 

@@ -10,8 +10,10 @@ import torch
 import tvm
 from oracle import assert_same_bits, assert_true_to_relay_build
 from tvm import relay
+from tvm.relay.loops import while_loop
 
 import relay_explorer as rx
+from relay_explorer.build import headroom
 
 
 def with_lowering_hook(action, **options):
@@ -233,3 +235,41 @@ def test_switching_off_fusion_is_explained():
 def test_an_input_named_like_a_weight_has_a_buffer_of_its_own():
     ex = rx.explore(relay.var("p0", shape=(2,)) + relay.const(np.float32([1, 2])))
     assert ex.steps.inputs[0] == ("%p0", "p0")
+
+
+def test_a_child_is_stopped_before_it_takes_all_memory(monkeypatch):
+    def hoard():
+        kept = np.ones(400 << 20, "uint8")
+        time.sleep(60)
+        return kept
+
+    monkeypatch.setattr(headroom, "available", lambda: 10 << 20)
+    with pytest.raises(rx.BuildError, match="before the machine ran out of memory"):
+        with_lowering_hook(hoard).rebuild()
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"relay.FuseOps.maxdepth": 1}, "Did you mean 'relay.FuseOps.max_depth'"),
+        ({"relay.FuseOps.max_depth": "one"}, "wrong type, in relay.FuseOps.max_depth='one'"),
+    ],
+)
+def test_a_bad_configuration_is_explained(config, message):
+    with pytest.raises(rx.LoadError, match=message):
+        rx.explore(*models.mlp(), config=config)
+
+
+def test_a_loop_needs_opt_level_1_and_has_no_single_value():
+    i = relay.var("i", shape=(), dtype="int32")
+    loop = while_loop(lambda i: i < relay.const(3), [i], lambda i: [i + relay.const(1)])
+    ex = rx.explore(relay.Function([], loop(relay.const(0))), opt_level=0)
+    with pytest.raises(rx.BuildError, match="only from opt level 1"):
+        ex.rebuild()
+    with pytest.raises(rx.BuildError, match="only from opt level 1"):
+        rx.example("loop", opt_level=0).rebuild()
+    ex.set_options(opt_level=1)
+    assert ex.run() == [3]
+    inside = ex.nodes.index[ex.nodes.op == "add"][0]
+    with pytest.raises(rx.EditError, match="is a loop"):
+        ex.cut(inside)

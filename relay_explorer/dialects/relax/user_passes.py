@@ -18,7 +18,7 @@ from relay_explorer.dialects.protocol.passes import Applied
 from relay_explorer.dialects.relax import arrays, listing, options, parcels, reader
 from relay_explorer.dialects.relax.exprs import key, relax_functions
 from relay_explorer.dialects.relax.writer import Written
-from relay_explorer.errors import ExplorerError, PluginError
+from relay_explorer.errors import ExplorerError, PluginError, a_or_an
 from relay_explorer.graph.matching import checksum
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Options
@@ -106,7 +106,7 @@ def _visited(functor: Any, module: Any) -> Any:
 
 def _checked_result(made: Any) -> Any:
     if not isinstance(made, tvm.IRModule):
-        kind = "None" if made is None else f"a {type(made).__name__}"
+        kind = "None" if made is None else a_or_an(type(made).__name__)
         raise PluginError(f"The pass returned {kind}. It must return the module, or its new main.")
     if "external_mods" in made.attrs:
         raise PluginError(

@@ -20,6 +20,7 @@ from relay_explorer.dialects.relay import arrays, externals, graph_json, kernels
 from relay_explorer.dialects.relay.exprs import Scan
 from relay_explorer.dialects.relay.fused import Fused, KernelCall
 from relay_explorer.dialects.relay.hooks import user_lowers_ops
+from relay_explorer.dialects.relay.inference import diagnosed
 from relay_explorer.dialects.relay.kernels import Code, Compiled
 from relay_explorer.dialects.relay.layouts import LayoutChoices
 from relay_explorer.dialects.relay.tracer import Tracer
@@ -34,6 +35,10 @@ _KNOWN_FAILURES = {
     "Divide by zero": "an op divides by a scalar constant that is 0. `ex.constants` lists them.",
     "Please run QNN Canonicalize": "TVM lowers qnn ops only at opt level 1 or higher.",
 }
+_AT_LEVEL_0 = dict.fromkeys(
+    ("Calls out of a let block are not", "(WellFormed(e)) is false"),
+    "TVM builds this control flow only from opt level 1.",
+)
 
 
 def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
@@ -47,7 +52,8 @@ def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
     hooked = user_lowers_ops()
     by_kernel = options.builds_by_kernel(chosen) and not (workshop.fresh or hooked)
     try:
-        plan = (job.by_kernel() if by_kernel else job.whole()) or job.for_vm()
+        with diagnosed(BuildError, "A pass left the module ill-typed: "):
+            plan = (job.by_kernel() if by_kernel else job.whole()) or job.for_vm()
     except Exception as failure:
         details = getattr(failure, "details", "") or str(failure)
         if _CSE_FAILURE in details and not chosen.config.get(_NO_CSE):
@@ -55,7 +61,7 @@ def build(graph: Graph, chosen: Options, workshop: Workshop) -> Plan:
             # resize. Plain relay.build fails, so there is no answer for this to differ from.
             plan = build(graph, replace(chosen, config={**chosen.config, _NO_CSE: True}), workshop)
             return replace(plan, note=f"built with {_NO_CSE}, without which TVM fails")
-        for sign, advice in _KNOWN_FAILURES.items():
+        for sign, advice in (_KNOWN_FAILURES | ({} if chosen.opt_level else _AT_LEVEL_0)).items():
             if sign in details:
                 raise BuildError(f"The build failed: {advice}", details) from None
         raise
