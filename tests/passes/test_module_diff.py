@@ -137,5 +137,5 @@ def test_a_long_chain():
 
 
 def test_what_is_no_module_is_refused():
-    with pytest.raises(rx.LoadError, match="Cannot compare a int"):
+    with pytest.raises(rx.LoadError, match="Cannot compare an int"):
         rx.diff(models.mlp(), 3)
