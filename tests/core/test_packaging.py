@@ -83,6 +83,6 @@ def test_the_wheel_does_the_main_job_outside_the_checkout(tmp_path):
 @pytest.mark.slow
 def test_an_install_from_a_git_url_into_a_new_environment(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
-    requirement = f"relay-explorer[relay] @ git+{CHECKOUT.as_uri()}"
+    requirement = f"relay-explorer[relay] @ git+file://localhost{CHECKOUT}"
     subprocess.run([tmp_path / "bin/pip", "install", "--quiet", requirement], check=True)
     assert run_python(MAIN_JOB, tmp_path / "bin/python", cwd=tmp_path).startswith(str(tmp_path))
