@@ -130,6 +130,19 @@ def test_an_overlay_colours_by_size_and_survives_nan():
     assert paint["labels"]["%2"] == "10 s" and paint["flags"] == {"%3": "first NaN"}
 
 
+def test_an_overlay_is_not_laid_on_another_graphs_ids():
+    ex = rx.explore(*models.mlp())
+    viewer, other = Viewer(ex), rx.explore(*models.small_cnn())
+    ex.colour_by({"%0": 1.0, "%1": 2.0}, "mine")
+    viewer.settle()
+    assert set(viewer.seen["paint"]["colours"]) == {"%0", "%1"}
+    viewer.screen.show(Shown(other.graph, "another", {"%0": "added"}, other.listing))
+    viewer.settle()
+    assert viewer.seen["paint"] == {"changes": {"%0": "added"}}
+    viewer.send("back")
+    assert set(viewer.seen["paint"]["colours"]) == {"%0", "%1"}
+
+
 def test_another_graph_is_shown_until_an_edit():
     ex = rx.explore(*models.mlp())
     viewer, other = Viewer(ex), rx.explore(*models.small_cnn())

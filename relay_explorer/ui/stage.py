@@ -60,8 +60,9 @@ class Stage:
 
     def _paint(self, graph: Graph) -> None:
         ex, shown = self._screen.ex, self._screen.shown
-        plan = None if shown else ex.plan
-        data = painting(self.colour, graph, plan, ex.overlays)
+        # Both go by the explorer's ids, which name other nodes in another graph.
+        plan, overlays = (None, {}) if shown else (ex.plan, ex.overlays)
+        data = painting(self.colour, graph, plan, overlays)
         self._screen.publish("paint", data | {"changes": dict(shown.changes) if shown else {}})
 
     def request(self, keys: list[str]) -> None:

@@ -143,9 +143,10 @@ class OrderTab(Tab):
         button = blocks.row(blocks.button(label, lambda: ctx.start(_TIMING, measure)))
         if table is None:
             return [blocks.text("Times each call, and colours the graph by it."), button]
+        unit, scale = ("ms", 1e3) if table.seconds.max() >= 1e-3 else ("µs", 1e6)
         shown = pd.DataFrame(
             {
-                "µs": (table.seconds * 1e6).round(2),
+                unit: (table.seconds * scale).round(3),
                 "%": (table.share * 100).round(1),
                 "kernel": table.kernel.map(kernel_title),
             }
