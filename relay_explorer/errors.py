@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Iterable
+
 
 class ExplorerError(Exception):
     """Says what is wrong and what to do next.
@@ -17,6 +20,12 @@ class ExplorerError(Exception):
         self.details = details
         self.node = node
         self.ending = ending
+
+
+def did_you_mean(name: object, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence with a space before it, or "" if nothing is close and there is no `otherwise`."""
+    close = difflib.get_close_matches(str(name), known, n=1)
+    return f" Did you mean {close[0]!r}?" if close else otherwise and f" {otherwise}"
 
 
 def a_or_an(noun: str) -> str:

@@ -18,7 +18,7 @@ from relay_explorer.errors import EditError, LoadError, RunError
 from relay_explorer.graph import inference
 from relay_explorer.graph.calls import Call
 from relay_explorer.graph.history import History
-from relay_explorer.graph.nodes import Graph
+from relay_explorer.graph.nodes import Graph, Node
 from relay_explorer.graph.plan import Options
 from relay_explorer.graph.tensors import largest_difference
 
@@ -111,6 +111,9 @@ class Session:
                 return graph
         elif not inference.needs_inference(old, graph):
             return graph
+        return self._inferred(graph, old)
+
+    def _inferred(self, graph: Graph, old: Graph | None) -> Graph:
         typing = self.children.run(
             lambda _: inference.infer(graph, old, self.dialect.infer_op, self.dialect.infer),
             "Type inference",
@@ -120,8 +123,11 @@ class Session:
 
     def checked(self, old: Graph, new: Graph) -> Graph:
         """`new` with its types, or an EditError if the edit broke them."""
-        new = self.typed(new, old)
-        inference.refuse_new_errors(old, new, self.dialect.misfit)
+        misfits: list[Node] = []
+        if inference.needs_inference(old, new):
+            new = self._inferred(new, old)
+            misfits += inference.new_misfits(old, new, self.dialect.misfit)
+        inference.refuse_new_errors(old, new, misfits)
         return new
 
     def edit(self, change: Callable[[Graph], tuple[Call, Graph]]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import platform
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from relay_explorer.dialects.native import tvm_reason
-from relay_explorer.errors import BuildError
+from relay_explorer.errors import BuildError, did_you_mean
 from relay_explorer.graph.plan import Options
 
 
@@ -36,11 +35,10 @@ def check(options: Options, target: Callable[[], object], context: Callable[[], 
 def _config_fault(options: Options, problem: Exception) -> str:
     known = re.findall(r"[\w.]+", str(problem).partition(" candidates are")[2])
     for key in (key for key in options.config if known and key not in known):
-        close = difflib.get_close_matches(str(key), known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else "`.details` lists its settings."
-        return f"it has no setting {key!r}. {hint}"
+        hint = did_you_mean(key, known, "`.details` lists its settings.")
+        return f"it has no setting {key!r}.{hint}"
     told = " ".join(f"{key}={value!r:.60}" for key, value in options.config.items())
-    return f"a value is of the wrong type, in {told}."
+    return f"a value has an unknown field or the wrong type, in {told}."
 
 
 def is_cacheable(options: Options) -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from typing import Any
 
 from relay_explorer.dialects.native import tvm_reason
-from relay_explorer.errors import EditError, PluginError
+from relay_explorer.errors import EditError, PluginError, did_you_mean
 from relay_explorer.graph.nodes import Node
 
 
@@ -16,9 +15,8 @@ def check_attr_names(node: Node, changes: Mapping[str, Any], known: list[str]) -
     if not changes:
         raise EditError(f"Name an attribute of {node.id} to set: {listed or 'it has none'}.")
     for name in (name for name in changes if name not in known):
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It has: {listed or 'none'}."
-        raise EditError(f"{node.id} ({node.op}) has no attribute {name!r}. {hint}", node=node.id)
+        hint = did_you_mean(name, known, f"It has: {listed or 'none'}.")
+        raise EditError(f"{node.id} ({node.op}) has no attribute {name!r}.{hint}", node=node.id)
 
 
 def bad_attr_values(node: Node, changes: Mapping[str, Any], problem: Exception) -> EditError:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from relay_explorer.errors import PluginError
+from relay_explorer.errors import PluginError, did_you_mean
 
 Makers = Mapping[str, Callable[[], Any]]
 
@@ -38,9 +37,8 @@ def instance(given: Any, stock: Makers, kinds: tuple[type, ...]) -> Any:
     """A name, a class or one of TVM's pass makers stands for the pass that it makes."""
     if isinstance(given, str):
         if given not in stock:
-            close = difflib.get_close_matches(given, stock, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else "Pass the pass itself."
-            raise PluginError(f"TVM has no pass {given!r} that needs no arguments. {hint}")
+            hint = did_you_mean(given, stock, "Pass the pass itself.")
+            raise PluginError(f"TVM has no pass {given!r} that needs no arguments.{hint}")
         return stock[given]()
     is_maker = inspect.isfunction(given) and is_tvms_own(given) and given.__name__[0].isupper()
     if is_maker or (isinstance(given, type) and issubclass(given, kinds)):

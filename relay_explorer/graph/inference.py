@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from relay_explorer.errors import EditError, ExplorerError
@@ -80,9 +80,9 @@ def with_types(graph: Graph, typing: Typing) -> Graph:
     return replace(graph, nodes={**graph.nodes, **changed})
 
 
-def refuse_new_errors(old: Graph, new: Graph, misfit: Callable[[Node, list[Node]], str]) -> None:
+def refuse_new_errors(old: Graph, new: Graph, misfits: Iterable[Node]) -> None:
     """An edit may leave a fault that was there, or uncover one, but not make one."""
-    for node in (*new.errors, *_new_misfits(old, new, misfit)):
+    for node in (*new.errors, *misfits):
         before = old.nodes.get(node.id)
         if old.errors and (before is None or before.error or before.type is None):
             continue
@@ -101,15 +101,17 @@ def refuse_new_errors(old: Graph, new: Graph, misfit: Callable[[Node, list[Node]
         )
 
 
-def _new_misfits(
+def new_misfits(
     old: Graph, new: Graph, misfit: Callable[[Node, list[Node]], str]
 ) -> Iterator[Node]:
+    """The ops that the edit gave sizes which inference lets through, each with its error."""
+
     def reason(graph: Graph, node: Node | None) -> str:
         if node is None or node.kind != "op" or node.type is None:
             return ""
         return misfit(node, [graph.nodes[i] for i in node.inputs])
 
-    for node in new.nodes.values() if old.structure is not new.structure else ():
+    for node in new.nodes.values():
         if node.kind == "op" and _is_stale(node, new.nodes, old.nodes):
             found = reason(new, node)
             if found and not reason(old, old.nodes.get(node.id)):

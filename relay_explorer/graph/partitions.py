@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
-from relay_explorer.errors import BuildError, EditError, ExplorerError
+from relay_explorer.errors import BuildError, EditError, ExplorerError, did_you_mean
 from relay_explorer.graph import splitting, tables
 from relay_explorer.graph.nodes import Graph, Node, post_order
 from relay_explorer.graph.rewriting import Draft
 
 _STRAIGHT = ("op", "call", "tuple", "getitem", "constant", "argument", "function", "let", "var")
+
+
+def short_name(name: str) -> str:
+    """As the widget shows it, without the prefix that TVM gives every function of a build."""
+    return name.removeprefix("tvmgen_default_")
 
 
 def name_of(partition: Node) -> str:
@@ -112,14 +116,13 @@ def find(graph: Graph, ref: object, error: type[ExplorerError] = ExplorerError) 
     """The partitions of a name, a symbol or a backend; else the node with this id."""
     for names in (
         lambda p: (p.id, name_of(p), p.attrs.get("global_symbol")),
-        lambda p: (name_of(p).removeprefix("tvmgen_default_"),),  # as the widget shows it
+        lambda p: (short_name(name_of(p)),),
         lambda p: (p.attrs["Compiler"],),
     ):
         if isinstance(ref, str) and (found := [p for p in graph.partitions if ref in names(p)]):
             return found
     if isinstance(ref, str) and ref not in graph.nodes and not ref.startswith(("%", "meta[")):
-        close = difflib.get_close_matches(ref, [name_of(p) for p in graph.partitions], n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
+        hint = did_you_mean(ref, map(name_of, graph.partitions))
         raise error(f"There is no partition {ref!r}.{hint} `ex.partitions` lists them.")
     return [graph.find(ref, error)]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -20,6 +21,13 @@ _CHUNK = 1 << 18
 
 def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def array_at(address: int, shape: Sequence[int], dtype: np.dtype, owner: object) -> np.ndarray:
+    """A writable array over memory that `owner` keeps alive. DLPack exports no read-only one."""
+    memory: Any = (ctypes.c_char * (dtype.itemsize * math.prod(shape))).from_address(address)
+    memory.owner = owner
+    return np.ndarray(shape, dtype, memory)
 
 
 def is_float(dtype: np.dtype) -> bool:

@@ -13,7 +13,7 @@ GAP, BOX_HEADER, CLEARANCE = 26, 20, 12
 LEAD = 15
 """Edges run straight for this far before they bend, past the label of their shape."""
 SECTION_GAP = 44
-_FAR = 120
+_FAR = 120  # about a card's width: a smaller drift is an ordinary bend
 
 
 class Geometry(NamedTuple):

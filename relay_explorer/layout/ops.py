@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from relay_explorer.graph.nodes import MAIN, Graph, Node
+from relay_explorer.graph.partitions import short_name
 from relay_explorer.layout.cards import MAX_ROWS, Box, Card, Diagram, Row, clipped, shape_label
 from relay_explorer.layout.families import family
 
@@ -133,7 +134,7 @@ class _Drawing:
             callee = self.graph.nodes.get(node.callee)
             card.title = clipped(f"call {node.callee or node.op}", 40)
             if callee is not None and "Placeholder" in callee.attrs:
-                card.title = clipped(callee.name.removeprefix("tvmgen_default_"), 40)
+                card.title = clipped(short_name(callee.name), 40)
                 card.flag = card.flag or ("placeholder" if "Compiler" in callee.attrs else "")
         else:
             card.title = clipped(node.op or node.callee or node.name or node.kind)

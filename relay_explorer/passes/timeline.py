@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from relay_explorer.dialects.protocol.passes import Parcel, Recording
-from relay_explorer.errors import BuildError, ExplorerError
+from relay_explorer.errors import BuildError, ExplorerError, did_you_mean
 from relay_explorer.graph.diff import Diff
 from relay_explorer.graph.listing import Listing
 from relay_explorer.graph.nodes import HOST, Graph, Node
@@ -71,8 +70,7 @@ class Timeline:
             return len(names) - 1 - names[::-1].index(ref)
         if isinstance(ref, Integral) and -len(names) <= int(ref) < len(names):
             return int(ref) % len(names)
-        close = difflib.get_close_matches(str(ref), names, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
+        hint = did_you_mean(ref, names)
         raise ExplorerError(
             f"There is no pass {ref!r}.{hint} The build ran passes 0 to {len(names) - 1}, "
             "which `ex.passes` lists."

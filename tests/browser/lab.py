@@ -194,6 +194,12 @@ class Widget:
     def expect_selected(self, ref):
         expect(self.root).to_have_attribute("data-selection", ref)
 
+    def edit_cell(self, place, text):
+        cell = self.pane.get_by_label(f"Value at {place}")
+        cell.click()
+        cell.fill(text)
+        cell.press("Enter")
+
     def open(self, title):
         tab = self.root.get_by_role("tab", name=title, exact=True)
         tab.click()

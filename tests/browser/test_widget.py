@@ -28,10 +28,7 @@ def test_read_a_kernel_edit_delete_rebuild_and_undo(lab):
     expect(widget.status).to_contain_text("1 output")
 
     widget.node(BIAS).click()
-    cell = widget.pane.get_by_label("Value at 1, 0")
-    cell.click()
-    cell.fill("-7.5")
-    cell.press("Enter")
+    widget.edit_cell("1, 0", "-7.5")
     expect(widget.button("Undo")).to_be_enabled()
     assert lab.value("ex.constant(0).tolist()")[1] == -7.5
 

@@ -253,6 +253,7 @@ def test_a_child_is_stopped_before_it_takes_all_memory(monkeypatch):
     [
         ({"relay.FuseOps.maxdepth": 1}, "Did you mean 'relay.FuseOps.max_depth'"),
         ({"relay.FuseOps.max_depth": "one"}, "wrong type, in relay.FuseOps.max_depth='one'"),
+        ({"tir.UnrollLoop": {"nope": 1}}, "unknown field.*in tir.UnrollLoop"),
     ],
 )
 def test_a_bad_configuration_is_explained(config, message):

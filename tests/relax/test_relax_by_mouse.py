@@ -33,10 +33,7 @@ def test_read_a_kernel_edit_delete_rebuild_and_undo(lab):
     expect(widget.pane.get_by_label("Kernel source")).to_contain_text("int32_t")
 
     widget.node(BIAS).click()
-    cell = widget.pane.get_by_label("Value at 1, 0")
-    cell.click()
-    cell.fill("-7.5")
-    cell.press("Enter")
+    widget.edit_cell("1, 0", "-7.5")
     expect(widget.button("Undo")).to_be_enabled()
     widget.node("lv2").click()
     widget.expect_selected("lv2")

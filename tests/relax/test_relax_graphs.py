@@ -237,3 +237,11 @@ def test_the_c_target_and_a_disabled_pass():
     ex.set_options(disabled_pass=["FuseTIR"])
     assert_array_equal(ex.run()[0], np.maximum(2 * X, 0))
     assert set(ex.placement.status) == {"kernel"}
+
+
+def test_a_matmul_is_not_given_another_width():
+    weight = relax.const(np.ones((2, 3), "float32"))
+    module = module_of(lambda x: op.matmul(op.strided_slice(x, [1], [0], [2]), weight), x=(2, 4))
+    ex = rx.explore(module)
+    with pytest.raises(rx.EditError, match=r"\(matmul\) would read \(2, 4\)"):
+        ex.delete(only(ex, "strided_slice"))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ import tvm
 import tvm_ffi
 
 from relay_explorer.errors import LoadError
-from relay_explorer.graph.tensors import Tensor, as_numpy, numpy_dtype
+from relay_explorer.graph.tensors import Tensor, array_at, as_numpy, numpy_dtype
 
 _CPU = 1
 _SMALL_BYTES = 1 << 16
@@ -30,13 +28,7 @@ def view(tensor: Any) -> np.ndarray:
     shape = tuple(tensor.shape)
     if tensor.device.dlpack_device_type() != _CPU or 0 in shape or tensor.dtype.bits < 8:
         return tensor.numpy()
-    return _over(tensor.data_ptr(), shape, dtype, tensor)
-
-
-def _over(address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> np.ndarray:
-    memory: Any = (ctypes.c_char * (dtype.itemsize * math.prod(shape))).from_address(address)
-    memory.owner = owner
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return array_at(tensor.data_ptr(), shape, dtype, tensor)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
@@ -57,8 +49,7 @@ def borrowed(value: Tensor) -> Any:
     if value.native is not None or value.dtype.kind not in "fiu" or not value.size:
         return tensor_of(value)
     array = np.asarray(value.array(), order="C")
-    # DLPack exports no read-only array, so it is given a second view of the same memory.
-    return tvm_ffi.from_dlpack(_over(array.ctypes.data, array.shape, array.dtype, array))
+    return tvm_ffi.from_dlpack(array_at(array.ctypes.data, array.shape, array.dtype, array))
 
 
 def as_tensor(value: Any) -> Tensor:

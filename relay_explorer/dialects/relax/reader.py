@@ -180,9 +180,8 @@ class _Reader:
         if isinstance(expr, tvm.ir.Var) and not tvm.ir.is_prim_var(expr):
             raise LoadError(f"{at.scope} reads the variable {expr.name}, which nothing defines.")
         own = yield self._value(expr, self._claim(label), at, None)
-        if isinstance(
-            expr, tvm.ir.Call
-        ):  # nested calls, which were never normalized, may be shared
+        # Nested calls, which were never normalized, may be shared.
+        if isinstance(expr, tvm.ir.Call):
             self.variables[key(expr)] = own
         return own
 

@@ -15,7 +15,7 @@ from tvm._ffi.runtime_ctypes import TVMArray
 
 from relay_explorer.dialects.relay.handles import address
 from relay_explorer.errors import LoadError
-from relay_explorer.graph.tensors import ALIGNMENT, Tensor, as_numpy, numpy_dtype
+from relay_explorer.graph.tensors import ALIGNMENT, Tensor, array_at, as_numpy, numpy_dtype
 
 _CPU = 1
 _DTYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
@@ -28,9 +28,7 @@ def view(tensor: int, owner: Any) -> np.ndarray:
     dtype, shape = _dtype(kind.type_code, kind.bits, kind.lanes), header.shape[: header.ndim]
     size = math.prod(shape) * dtype.itemsize
     if size and header.device.device_type == _CPU:
-        memory: Any = (ctypes.c_char * size).from_address(header.data + header.byte_offset)
-        memory.owner = owner
-        return np.ndarray(shape, dtype, memory)
+        return array_at(header.data + header.byte_offset, shape, dtype, owner)
     array = np.empty(shape, dtype)
     if size:
         _copy(_LIB.TVMArrayCopyToBytes, tensor, array)
@@ -70,9 +68,7 @@ def borrowed(array: np.ndarray) -> Any:
     start = array.ctypes.data
     if array.dtype.kind not in "fiu" or not array.flags.c_contiguous or start % ALIGNMENT:
         return None
-    memory: Any = (ctypes.c_char * array.nbytes).from_address(start)  # DLPack wants it writable
-    memory.owner = array
-    return tvm.nd.from_dlpack(np.ndarray(array.shape, array.dtype, memory))
+    return tvm.nd.from_dlpack(array_at(start, array.shape, array.dtype, array))
 
 
 def as_tensor(value: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -38,10 +39,7 @@ def _dense(_: dict[str, Any], data: _Shape, weight: _Shape) -> str:
 def _size(shape: _Shape, layout: str, axis: str) -> int:
     """Of an axis that the layout may split, as NCHW4c does."""
     letters = [letter.upper() for letter in layout if letter.isalpha()]
-    size = 1
-    for letter, dim in zip(letters, shape, strict=False):
-        size *= dim if letter == axis else 1
-    return size
+    return math.prod(dim for letter, dim in zip(letters, shape, strict=False) if letter == axis)
 
 
 def _convolution(given: dict[str, Any], data: _Shape, weight: _Shape) -> str:

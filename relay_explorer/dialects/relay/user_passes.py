@@ -9,7 +9,6 @@ from typing import Any
 
 import tvm
 from tvm import relay
-from tvm.ir import diagnostics
 from tvm.relay.dataflow_pattern import DFPatternCallback, rewrite
 from tvm.relay.expr_functor import ExprFunctor
 
@@ -90,19 +89,10 @@ class _Weights:
 
 
 def _run_one(a_pass: Any, module: Any, weights: _Weights) -> Any:
-    messages: list[str] = []
-    diagnostics.override_renderer(
-        lambda context: messages.extend(str(found.message) for found in context.diagnostics)
-    )
-    try:
+    with inference.diagnosed(
+        PluginError, "TVM stopped the pass, most likely for an ill-typed result: "
+    ):
         return _transformed(a_pass, module, weights)
-    except Exception as failure:
-        if not messages:
-            raise
-        told = " ".join(messages[0].split())[:400]
-        raise PluginError(
-            f"TVM stopped the pass, most likely for an ill-typed result: {told}", str(failure)
-        ) from None
 
 
 def _transformed(a_pass: Any, module: Any, weights: _Weights) -> Any:

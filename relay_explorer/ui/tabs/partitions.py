@@ -145,7 +145,7 @@ class PartitionsTab(Tab):
         ops = {i: f"{i} {op}" for i, op in zip(finding.nodes, finding.ops, strict=True)}
         about = {
             "at fault" if len(ops) == 1 else "together": blocks.links(ops),
-            "in": " and ".join(map(_short, finding.partitions)),
+            "in": " and ".join(map(partitions.short_name, finding.partitions)),
             "found in": counted(finding.builds, "build"),
         }
 
@@ -184,7 +184,7 @@ class PartitionsTab(Tab):
             shown["max error"] = compared.max_abs_error
             shown["result"] = compared.kind.reindex(shown.index).fillna("not called")
         ids = {partitions.name_of(partition): partition.id for partition in ctx.graph.partitions}
-        titles = {name: _short(name) for name in ids}
+        titles = {name: partitions.short_name(name) for name in ids}
         if len(set(titles.values())) < len(titles):
             titles = {name: name for name in ids}
         picks = {titles[name]: node_id for name, node_id in ids.items()}
@@ -192,10 +192,6 @@ class PartitionsTab(Tab):
         return self._table.render(
             shown.rename(index=titles), pick=picks.__getitem__, current=current
         )
-
-
-def _short(name: str) -> str:
-    return name.removeprefix("tvmgen_default_")
 
 
 def _verdict(compared: pd.DataFrame) -> Block:
