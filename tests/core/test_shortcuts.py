@@ -94,6 +94,28 @@ def test_a_large_weight_is_right_whoever_reads_it(opt_level):
     assert_true_to_relay_build(ex)
 
 
+def test_remembered_types_follow_attributes_and_shapes():
+    rng = np.random.default_rng(0)
+    x = relay.var("x", shape=(1, 4, 6, 6))
+    weight = models.random_constant(rng, 4, 4, 3, 3)
+    sizes = {"channels": 4, "kernel_size": (3, 3)}
+    pooled = relay.nn.max_pool2d(x, (2, 2), (2, 2))
+    outputs = [
+        relay.nn.conv2d(x, weight, **sizes),
+        relay.nn.conv2d(pooled, weight, **sizes),
+        relay.nn.conv2d(relay.reshape(x, (1, 4, 4, 9)), weight, **sizes),
+        relay.nn.conv2d_transpose(x, weight, **sizes),
+        relay.nn.conv1d(relay.reshape(x, (1, 4, 36)), relay.reshape(weight, (4, 4, 9))),
+    ]
+    ex = rx.explore(relay.Tuple(outputs))
+    first, *_ = ex.nodes.index[ex.nodes.op == "nn.conv2d"]
+    ex.rebuild()
+    ex.set_attrs(first, padding=(1, 1, 1, 1))
+    ex.delete(*ex.nodes.index[ex.nodes.op == "nn.max_pool2d"])
+    assert [output.shape[2] for output in ex.run(ex.inputs)] == [6, 4, 2, 8, 28]
+    assert_true_to_relay_build(ex)
+
+
 def shaped():
     x = relay.var("x", shape=(2, 6))
     picked = relay.take(

@@ -23,6 +23,7 @@ from relay_explorer.dialects.relay.hooks import user_lowers_ops
 from relay_explorer.dialects.relay.inference import diagnosed
 from relay_explorer.dialects.relay.kernels import Code, Compiled
 from relay_explorer.dialects.relay.layouts import LayoutChoices
+from relay_explorer.dialects.relay.relations import RememberedTypes
 from relay_explorer.dialects.relay.tracer import Tracer
 from relay_explorer.errors import BuildError, ExplorerError
 from relay_explorer.graph.nodes import HOST, Graph
@@ -93,7 +94,8 @@ class _Job:
     def by_kernel(self) -> Plan | None:
         """None if the module needs the VM."""
         fingerprint = options.fingerprint(self.options)
-        with LayoutChoices(self.workshop.memory, fingerprint) as layouts:
+        memory = self.workshop.memory
+        with LayoutChoices(memory, fingerprint) as layouts, RememberedTypes(memory):
             self.traced(relay.optimize, hollow=True)
             if self.tracer.folder.spoiled:
                 self.traced(relay.optimize)

@@ -108,6 +108,10 @@ class Handles:
         entries = self.make("ir.DictAttrsGetDict", attrs)
         return bool(self._two(_function("runtime.MapCount")[0], entries, _text(name)[0], _STRING))
 
+    def call(self, function: str, *arguments: int) -> int:
+        """For a function that returns a number."""
+        return self._invoke(function, arguments)
+
     def make(self, function: str, *arguments: int) -> int:
         made = self._invoke(function, arguments)
         self._made.append(made)
