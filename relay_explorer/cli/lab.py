@@ -34,15 +34,14 @@ def run(arguments: Namespace) -> None:
 
 def _copy_lessons() -> Path:
     """Returns the first lesson for the TVM that is installed."""
-    dialect = dialects.installed().name
+    first = dialects.installed().first_lesson
     # A wheel has them inside the package, and a checkout beside it.
     folder = next(f for f in (_PACKAGE / "notebooks", _PACKAGE.parent / "notebooks") if f.is_dir())
-    lessons = sorted(folder.glob("*.ipynb"))
     _LESSONS.mkdir(exist_ok=True)
-    for lesson in lessons:
+    for lesson in folder.glob("*.ipynb"):
         if not (_LESSONS / lesson.name).exists():
             shutil.copyfile(lesson, _LESSONS / lesson.name)
-    return _LESSONS / next((n for n in lessons if dialect in n.name), lessons[0]).name
+    return _LESSONS / first
 
 
 def _write_notebook(arguments: Namespace) -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 from relay_explorer import dialects
@@ -11,19 +10,14 @@ from relay_explorer.explorer import Explorer
 from relay_explorer.opening import explore
 
 
-def _models() -> dict[str, Any]:
-    module = importlib.import_module(f"{__package__}.{dialects.installed().name}_models")
-    return dict(module.MODELS)
-
-
 def gallery() -> dict[str, str]:
     """The names that `example` takes with this TVM, and what each model is."""
-    return {name: make.__doc__ for name, make in _models().items()}
+    return {name: str(make.__doc__) for name, make in dialects.installed().gallery().items()}
 
 
 def example(name: str = "resnet", **options: Any) -> Explorer:
     """Opens a model of the gallery, with inputs. `options` are those of `explore`."""
-    models = _models()
+    models = dialects.installed().gallery()
     if name not in models:
         raise LoadError(f"There is no example {name!r}. Choose from: {', '.join(models)}.")
     module, params, inputs = models[name]()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from relay_explorer.build.atomic import replacing
+from relay_explorer.dialects import foreign
 from relay_explorer.dialects.protocol.sources import Repair
 from relay_explorer.errors import ExplorerError, LoadError
 from relay_explorer.graph.calls import Call
@@ -144,9 +145,7 @@ def _check_heading(manifest: Any, path: Path, request: Request) -> None:
             f"{path.name} is in a newer format, version {manifest['version']}, and this "
             f"relay_explorer reads up to version {VERSION}. Upgrade it to open the file."
         )
-    if manifest["dialect"] not in ("relay", "relax"):
-        raise ValueError("its dialect is unknown")
-    request.require_dialect(path.name, manifest["dialect"])
+    foreign.refuse_saved(request.dialect, path.name, manifest["dialect"])
 
 
 def _opened(

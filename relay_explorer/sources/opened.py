@@ -68,14 +68,6 @@ class Request:
         if self.params:
             raise LoadError(f"{name} holds its own weights, and takes no `params`. {remedy}")
 
-    def require_dialect(self, name: str, dialect: str) -> None:
-        if dialect != self.dialect.name:
-            raise LoadError(
-                f"{name} holds a {dialect.title()} module, and this environment's TVM is for "
-                f"{self.dialect.name.title()}. Both install as `tvm`, so make a new environment, "
-                f'and run `pip install ".[{dialect}]"` in the relay_explorer checkout.'
-            )
-
 
 def require_package(name: str, purpose: str) -> None:
     if importlib.util.find_spec(name) is None:

@@ -5,20 +5,13 @@ from __future__ import annotations
 import json
 import re
 
+from relay_explorer.dialects import foreign
 from relay_explorer.dialects.protocol.sources import Imported
 from relay_explorer.errors import LoadError, a_or_an
 from relay_explorer.sources import limits
 from relay_explorer.sources.opened import Opened, Request
 
 _JSON = re.compile(r'[\s\ufeff]*\{\s*(?:"|\Z)')
-_SIGNS_IN_TEXT = {
-    "relay": re.compile(r'#\[version = "|def @[\w.]+\(|free_var %|fn \(%|%\d+ = '),
-    "relax": re.compile(r"@I\.ir_module|@R\.function|@tvm\.script\.ir_module"),
-}
-_SIGNS_IN_JSON = {
-    "relay": re.compile(r'"relay\.(?:Function|Call|Var)"'),
-    "relax": re.compile(r'"relax\.expr\.'),
-}
 
 
 def open_text(text: str, name: str, request: Request) -> Opened:
@@ -26,11 +19,8 @@ def open_text(text: str, name: str, request: Request) -> Opened:
     if not text.strip("\ufeff \t\r\n"):
         raise LoadError(f"{name} is empty. Paste what `print(mod)` shows.")
     is_json = _JSON.match(text) is not None
-    signs = _SIGNS_IN_JSON if is_json else _SIGNS_IN_TEXT
     dialect = request.dialect
-    if not signs[dialect.name].search(text):
-        for other in (other for other, sign in signs.items() if sign.search(text)):
-            request.require_dialect(name, other)
+    foreign.refuse_text(dialect, name, text, is_json=is_json)
     if is_json:
         return request.imported(f"Reading {name}", lambda: _from_json(text, name, request))
     return request.imported(

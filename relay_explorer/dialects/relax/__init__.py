@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tvm
@@ -12,6 +13,7 @@ from relay_explorer.dialects.relax import (
     attrs,
     builds,
     calls,
+    gallery,
     kernels,
     listing,
     options,
@@ -22,6 +24,7 @@ from relay_explorer.dialects.relax.partitions import RelaxPartitions
 from relay_explorer.dialects.relax.passes import RelaxPasses
 from relay_explorer.dialects.relax.probes import RelaxProbes
 from relay_explorer.dialects.relax.sources import RelaxSources
+from relay_explorer.dialects.seeded import Model
 from relay_explorer.graph.nodes import Graph, Node
 from relay_explorer.graph.plan import Kernel, Options, Plan
 
@@ -35,6 +38,7 @@ _BROADCASTING_OPS = {
 
 class RelaxDialect(RelaxSources, RelaxPartitions, RelaxProbes, RelaxPasses):
     name = "relax"
+    first_lesson = "08-relax.ipynb"
 
     read = staticmethod(reader.read)
     write = staticmethod(listing.module)
@@ -48,6 +52,9 @@ class RelaxDialect(RelaxSources, RelaxPartitions, RelaxProbes, RelaxPasses):
     fingerprint = staticmethod(options.fingerprint)
     build = staticmethod(builds.build)
     run = staticmethod(program.run)
+
+    def gallery(self) -> Mapping[str, Callable[[], Model]]:
+        return gallery.MODELS
 
     def accepts(self, source: object) -> bool:
         if isinstance(source, tvm.ir.BaseFunc):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tvm
@@ -12,6 +12,7 @@ from relay_explorer.dialects.relay import (
     arrays,
     attrs,
     builds,
+    gallery,
     inference,
     kernels,
     listing,
@@ -26,6 +27,7 @@ from relay_explorer.dialects.relay.partitions import RelayPartitions
 from relay_explorer.dialects.relay.passes import RelayPasses
 from relay_explorer.dialects.relay.probes import RelayProbes
 from relay_explorer.dialects.relay.sources import RelaySources
+from relay_explorer.dialects.seeded import Model
 from relay_explorer.graph.nodes import Graph, Node
 from relay_explorer.graph.plan import Kernel, Options, Plan
 
@@ -39,6 +41,7 @@ _BROADCASTING_OPS = {
 
 class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
     name = "relay"
+    first_lesson = "01-tour.ipynb"
 
     write = staticmethod(listing.typed_module)
     names = staticmethod(naming.names)
@@ -54,6 +57,9 @@ class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
 
     def __init__(self) -> None:
         self.infer_op = inference.OpTypes().infer
+
+    def gallery(self) -> Mapping[str, Callable[[], Model]]:
+        return gallery.MODELS
 
     def accepts(self, source: object) -> bool:
         return isinstance(source, tvm.IRModule | relay.Expr | relay.TupleWrapper)
