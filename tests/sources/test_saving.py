@@ -159,6 +159,14 @@ def test_an_exported_library_computes_the_edited_model(name, tmp_path):
     assert_same_bits(plain_run(library, ex.inputs), ex.run())
 
 
+def test_an_exported_input_may_be_named_like_a_weight(tmp_path):
+    first, second = (relay.var(name, shape=(2,)) for name in ("p0", "p0_"))
+    ex = rx.explore(first * relay.const(np.float32([2, 3])) + second)
+    library = tvm.runtime.load_module(str(ex.export_library(tmp_path / "model.so")))
+    inputs = {"p0": np.float32([1, 10]), "p0_": np.float32([100, 100])}
+    assert plain_run(library, inputs)[0].tolist() == [102, 130]
+
+
 def test_a_model_for_the_vm_is_exported_too(tmp_path):
     path = rx.explore(sample("recursion")).export_library(tmp_path / "model.so")
     machine = vm.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cpu())

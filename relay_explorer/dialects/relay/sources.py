@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -65,8 +66,27 @@ class RelaySources:
             if plan.executor == "vm":
                 library = relay.vm.compile(module, chosen.target, params=params).mod
             else:
-                library = relay.build(module, chosen.target, params=params)
+                factory = relay.build(module, chosen.target, params=params)
+                library = _with_weights_apart(factory, len(graph.inputs))
         device = chosen.remote
         is_cross = device is not None and device.cc is not None and path.suffix != ".tar"
         compiler = {"cc": device.cc, "options": list(device.options)} if is_cross else {}
         library.export_library(str(path), **compiler)
+
+
+def _with_weights_apart(factory: Any, input_count: int) -> Any:
+    """TVM names weights p0, p1 and so on, and an executor would take an input so named for one."""
+    document = json.loads(factory.get_graph_json(), strict=False)
+    arguments = [document["nodes"][index] for index in document["arg_nodes"]]
+    taken = {node["name"] for node in arguments[:input_count]}
+    weights = dict(factory.get_params())
+    if taken.isdisjoint(weights):
+        return factory
+    for node in (node for node in arguments[input_count:] if node["name"] in taken):
+        weight = weights.pop(node["name"])
+        while node["name"] in taken:
+            node["name"] += "_"
+        weights[node["name"]] = weight
+    built = (factory.ir_mod, factory.target, factory.executor)
+    code = (json.dumps(document, ensure_ascii=False), factory.get_lib(), factory.libmod_name)
+    return type(factory)(*built, *code, weights, factory.function_metadata)
