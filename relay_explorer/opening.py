@@ -96,6 +96,7 @@ def _prepare_runs(session: Session, opened: Opened, inputs: Any) -> None:
     if inputs is not None:
         session.given_inputs = by_id(inputs, graph, graph, LoadError)
     checks.watch_placeholders(session)
+    checks.watch_misfits(session)
     if opened.expected is not None:
         checks.check_against_torch(session, opened.expected)
         checks.watch_traced_branches(session, opened.repairs)

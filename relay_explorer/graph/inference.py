@@ -12,6 +12,7 @@ from relay_explorer.graph.types import TensorType, TupleType, Type, leaf_types
 Typing = dict[str, tuple[Type | None, str]]
 """By id, a node's new type and its error, if it has one."""
 
+_Misfit = Callable[[Node, list[Node]], str]
 _WHOLE_MODULE_KINDS = ("match", "ref", "constructor", "global")
 
 
@@ -101,20 +102,19 @@ def refuse_new_errors(old: Graph, new: Graph, misfits: Iterable[Node]) -> None:
         )
 
 
-def new_misfits(
-    old: Graph, new: Graph, misfit: Callable[[Node, list[Node]], str]
-) -> Iterator[Node]:
-    """The ops that the edit gave sizes which inference lets through, each with its error."""
+def why_misfit(graph: Graph, node: Node | None, misfit: _Misfit) -> str:
+    """What is wrong with the sizes of an op that inference lets through, or ""."""
+    if node is None or node.kind != "op" or node.type is None:
+        return ""
+    return misfit(node, [graph.nodes[i] for i in node.inputs])
 
-    def reason(graph: Graph, node: Node | None) -> str:
-        if node is None or node.kind != "op" or node.type is None:
-            return ""
-        return misfit(node, [graph.nodes[i] for i in node.inputs])
 
+def new_misfits(old: Graph, new: Graph, misfit: _Misfit) -> Iterator[Node]:
+    """The ops that the edit made misfits of, each with its error."""
     for node in new.nodes.values():
         if node.kind == "op" and _is_stale(node, new.nodes, old.nodes):
-            found = reason(new, node)
-            if found and not reason(old, old.nodes.get(node.id)):
+            found = why_misfit(new, node, misfit)
+            if found and not why_misfit(old, old.nodes.get(node.id), misfit):
                 yield node._replace(error=found)
 
 

@@ -1,14 +1,15 @@
-"""What a run must say of itself: that it rests on placeholders, or differs from its source."""
+"""What a run must say of itself: that it may be wrong, or differs from its source."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import numpy as np
 
 from relay_explorer.dialects.protocol.sources import Repair
 from relay_explorer.errors import ExplorerError, RunError
-from relay_explorer.graph import placeholders
+from relay_explorer.graph import inference, placeholders
 from relay_explorer.graph.tables import describe
 from relay_explorer.graph.tensors import is_float, largest_difference
 from relay_explorer.session import Run, Session
@@ -21,6 +22,24 @@ _TOLERANCE = {2: 3e-2, 4: 1e-3, 8: 1e-3}  # by a float's bytes, relative to the 
 
 def watch_placeholders(session: Session) -> None:
     session.run_checks.append(lambda run: placeholders.caveat(run.graph))
+
+
+def watch_misfits(session: Session) -> None:
+    """No edit can make one, so only those that the module came with are looked at again."""
+    misfit = session.dialect.misfit
+
+    @cache
+    def as_opened() -> list[str]:
+        graph = session.history.opened
+        return [n.id for n in graph.order if inference.why_misfit(graph, n, misfit)]
+
+    def check(run: Run) -> str | None:
+        for node in filter(None, map(run.graph.nodes.get, as_opened())):
+            if reason := inference.why_misfit(run.graph, node, misfit):
+                return f"may be wrong, as TVM lets {node.id} ({node.op}) misread memory. {reason}"
+        return None
+
+    session.run_checks.append(check)
 
 
 def watch_traced_branches(session: Session, repairs: Iterable[Repair]) -> None:

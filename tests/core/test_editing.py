@@ -265,6 +265,17 @@ def test_sizes_that_tvm_does_not_compare_are_compared(reader):
     assert_true_to_relay_build(ex)
 
 
+@pytest.mark.filterwarnings("error:This run")
+def test_a_module_that_comes_with_such_sizes_warns_until_it_is_mended():
+    narrowed = relay.strided_slice(relay.var("x", shape=(1, 8)), [0, 0], [1, 7])
+    dense = relay.nn.dense(narrowed, _ones(3, 8))
+    ex = rx.explore(dense, inputs=np.ones((1, 8), "float32"))
+    with pytest.warns(UserWarning, match=r"may be wrong.*nn.dense.*7 features.*takes 8"):
+        ex.run()
+    ex.delete("%0")
+    assert ex.run()[0].tolist() == [[8, 8, 8]]
+
+
 def test_a_cut_at_a_batch_norm_or_dropout_takes_the_field_that_is_computed():
     ex = rx.explore(*models.small_cnn())
     norm = ex.nodes.index[ex.nodes.op == "nn.batch_norm"][0]
