@@ -139,6 +139,8 @@ def test_an_overlay_is_not_laid_on_another_graphs_ids():
     viewer.screen.show(Shown(other.graph, "another", {"%0": "added"}, other.listing))
     viewer.settle()
     assert viewer.seen["paint"] == {"changes": {"%0": "added"}}
+    assert viewer.seen["bar"]["colour"] == "op family"
+    assert viewer.seen["bar"]["colours"] == ["op family", "backend", "dtype"]
     viewer.send("back")
     assert set(viewer.seen["paint"]["colours"]) == {"%0", "%1"}
 

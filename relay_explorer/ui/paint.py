@@ -10,7 +10,8 @@ from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Plan
 
 FAMILY = "op family"
-BUILT_IN = (FAMILY, "backend", "dtype", "placement")
+OF_ANY_GRAPH = (FAMILY, "backend", "dtype")
+BUILT_IN = (*OF_ANY_GRAPH, "placement")
 _KINDS = ("#586474", "#2b64a8", "#b9501a", "#0f7d5f", "#a8447d", "#84693a", "#74549f", "#1d7387")
 # From dull to glowing, in either theme. Lightness rises along it, so it reads without its hues.
 _RAMP = ("#566070", "#6b5a8a", "#93508c", "#bd4d72", "#d9573f", "#f68a2a", "#ffc21f")

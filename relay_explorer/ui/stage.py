@@ -10,7 +10,7 @@ from relay_explorer.graph.bulk import without_collection
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Plan
 from relay_explorer.layout.scene import LayoutCache, Scene, View
-from relay_explorer.ui.paint import FAMILY, painting
+from relay_explorer.ui.paint import BUILT_IN, FAMILY, OF_ANY_GRAPH, painting
 from relay_explorer.ui.workers import Worker
 
 if TYPE_CHECKING:
@@ -58,11 +58,18 @@ class Stage:
                 self.worker.add(self._send_layouts)
         self._paint(graph)
 
+    def colours(self) -> tuple[str, list[str]]:
+        """The colouring in use, and those on offer.
+
+        Placement and overlays go by the explorer's ids, which name other nodes in another graph.
+        """
+        screen = self._screen
+        offered = list(OF_ANY_GRAPH) if screen.shown else [*BUILT_IN, *screen.ex.overlays]
+        return self.colour if self.colour in offered else FAMILY, offered
+
     def _paint(self, graph: Graph) -> None:
         ex, shown = self._screen.ex, self._screen.shown
-        # Both go by the explorer's ids, which name other nodes in another graph.
-        plan, overlays = (None, {}) if shown else (ex.plan, ex.overlays)
-        data = painting(self.colour, graph, plan, overlays)
+        data = painting(self.colours()[0], graph, ex.plan, {} if shown else ex.overlays)
         self._screen.publish("paint", data | {"changes": dict(shown.changes) if shown else {}})
 
     def request(self, keys: list[str]) -> None:

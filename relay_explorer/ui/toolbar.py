@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from relay_explorer.errors import ExplorerError
 from relay_explorer.ui.blocks import Block, counted
-from relay_explorer.ui.paint import BUILT_IN
 
 if TYPE_CHECKING:
     from relay_explorer.ui.screen import Screen
@@ -72,6 +71,7 @@ class Toolbar:
         labels = [label for label in screen.jobs.running if label]
         busy = " · ".join(filter(None, [*labels[-1:], self.progress]))
         busy = self.progress if busy.lower() == f"{self.progress} · {self.progress}" else busy
+        colour, colours = screen.stage.colours()
         return {
             "undo": ex.can_undo,
             "redo": ex.can_redo,
@@ -79,8 +79,8 @@ class Toolbar:
             "opt": ex.options.opt_level,
             "cards": screen.stage.view.cards,
             "boxes": screen.stage.view.boxes,
-            "colour": screen.stage.colour,
-            "colours": [*BUILT_IN, *ex.overlays],
+            "colour": colour,
+            "colours": colours,
             "stale": ex.last_build is not None and ex.plan is None,
             "due": ex.last_build is not None and ex.last_build.graph is not ex.graph,
             "busy": busy,

@@ -6,6 +6,11 @@ from playwright.sync_api import expect
 def test_keys_edit_one_explorer_and_lead_back_to_the_notebook(lab):
     other = lab.show("other = rx.explore(*models.mlp()); other")
     view, press = lab.show("ex = rx.explore(*models.mlp()); ex"), lab.page.keyboard.press
+    view.root.evaluate("(root) => root.closest('.jp-WindowedPanel-outer').scrollBy(0, -400)")
+    expect(view.status).not_to_be_in_viewport()
+    view.root.get_by_label("Target").evaluate("(field) => field.focus({preventScroll: true})")
+    press("Tab")
+    expect(view.status).to_be_in_viewport()
     view.open("Node")
     view.select("%2")
     press("[")

@@ -58,6 +58,7 @@ def test_graph_kernels_and_text(browser, mlp):
         for title, words in (("TIR", "T.prim_func"), ("LLVM IR", "define"), ("C", "int32_t")):
             view.button(title).click()
             expect(view.pane.locator(".rx-source")).to_contain_text(words)
+        expect(view.pane.get_by_text("for (").first).to_be_in_viewport()
         assert downloaded(page, view.button("Download")).read_text() == ex.source("%2", "c")
         view.open("Text")
         expect(view.pane.locator("[aria-current]")).to_contain_text("%2 = nn.relu(%1)")

@@ -10,21 +10,26 @@ from relay_explorer.ui.blocks import Blocks
 from relay_explorer.ui.code import SUFFIXES, TITLES
 from relay_explorer.ui.context import Context
 from relay_explorer.ui.page.sheet import Sheet, problem_note, rows, told
-from relay_explorer.ui.tabs.kernel import KernelTab, kernel_table
+from relay_explorer.ui.tabs.kernel import KernelTab, kernel_table, opening
 
 
 def add(sheet: Sheet) -> dict[str, list[dict[str, Any]]]:
     """Returns each kernel's sources."""
     material = sheet.material
+    if sheet.plan is None:
+        sheet.add("", KernelTab.title, [problem_note(material, "kernels")])
+        return {}
     sources: dict[str, list[dict[str, Any]]] = {}
     for (name, lang), made in material.sources.items():
         entry = {"lang": lang, "title": TITLES.get(lang, lang.capitalize())}
         entry["file"] = f"{name}.{SUFFIXES.get(lang, 'txt')}"
-        found = {"text": made} if isinstance(made, str) else {"note": told(material, made)}
+        found: dict[str, Any]
+        if isinstance(made, str):
+            line, remark = opening(sheet.plan.kernels[name], lang, made)
+            found = {"text": made, "opens_at": line, "remark": remark}
+        else:
+            found = {"note": told(material, made)}
         sources.setdefault(name, []).append({**entry, **found})
-    if sheet.plan is None:
-        sheet.add("", KernelTab.title, [problem_note(material, "kernels")])
-        return sources
     tab = _Tab(set(sources))
     for ctx in sheet.contexts():
         made_up = ctx.node and ctx.node.kind == "op" and ctx.node.id not in sheet.plan.status

@@ -7,6 +7,10 @@ export function handleKeys(root, parts) {
     event.preventDefault();
     event.stopPropagation();
   });
+  // The browser shows only the control that Tab reached, and errors appear in the status line.
+  root.addEventListener("keyup", ({ key, target }) => {
+    if (key === "Tab") for (const part of [root, target]) part.scrollIntoView({ block: "nearest" });
+  });
 }
 
 /** JupyterLab is told to leave the explorer's keys alone, but saving and moving on must still work. */

@@ -63,8 +63,9 @@ class PageScreen {
     if (this.sent.scene !== scene) this.watchers.get("scene")(scene);
     if (this.sent.paint !== paint) this.watchers.get("paint")(stop ? { changes: sheet.changes } : paint);
     this.sent = { scene, paint };
+    const colours = Object.keys(contents.paints).slice(0, stop ? 1 : undefined);
     this.watchers.get("bar")({
-      ...this.view, cards: stop ? "ops" : cards, offers: this.offers, colours: Object.keys(contents.paints),
+      ...this.view, ...(stop && { cards: "ops", colour: colours[0] }), offers: this.offers, colours,
       title: contents.title, status: contents.status, shown: stop?.title ?? "", target: "", problem: null,
       stale: false, due: false,
     });

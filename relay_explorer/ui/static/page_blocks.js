@@ -34,18 +34,19 @@ export class PageBlocks {
 
   sources(sources) {
     const source = sources.find(({ lang }) => lang === this.lang) ?? sources[0];
-    const { lang, file, note } = source;
+    const { lang, file, note, remark, opens_at } = source;
     const options = sources.map((one) => [one.lang, one.title]);
     const wrap = lang === this.screen.contents.dialect;
     return [
       { type: "switch", label: "Language", options, value: lang, on: (chosen) => (this.lang = chosen) },
-      note ?? this.code(source, { label: "Kernel source", file, current: null, wrap }, lang),
+      ...(remark ? [remark] : []),
+      note ?? this.code(source, { label: "Kernel source", file, current: null, wrap, opens_at }, lang),
     ];
   }
 
   code(source, props, lang) {
-    const { text, picks = {}, marks = {} } = source;
-    const state = this.state(source, () => ({ page: 0, lines: text.replace(/\n+$/, "").split("\n") }));
+    const { text, picks = {}, marks = {}, opens_at = 0 } = source;
+    const state = this.state(source, () => ({ page: Math.floor(opens_at / CODE_PAGE), lines: text.replace(/\n+$/, "").split("\n") }));
     if (props.current !== null && props.current !== state.followed) state.page = Math.floor(props.current / CODE_PAGE);
     state.followed = props.current;
     const start = state.page * CODE_PAGE;

@@ -121,25 +121,26 @@ class KernelTab(Tab):
             return [switch, blocks.error(error)]
         if source is None:
             return [switch, blocks.waiting(f"Generating {titles[lang]}…")]
-        line = _first_loop(source) if lang == "c" and kernel.backend == HOST else 0
+        line, remark = opening(kernel, lang, source)
         wrap = lang == ctx.ex.dialect
         code = self._code.render(source, lang, kernel.name, wrap=wrap, opens_at=line)
-        return [switch, _opening_remark(source) if line else None, code]
+        return [switch, remark, code]
 
     def _choose(self, lang: str) -> None:
         self._lang = lang
 
 
-def _first_loop(source: str) -> int:
-    """TVM's C unpacks its arguments for a screenful or more before it computes."""
+def opening(kernel: Kernel, lang: str, source: str) -> tuple[int, Block | None]:
+    """The line to open at, and a remark that would then be out of sight.
+
+    TVM's C unpacks its arguments for a screenful or more before it computes.
+    """
     loop = re.search(r"^ +for \(", source, re.MULTILINE)
-    return source.count("\n", 0, loop.start()) if loop else 0
-
-
-def _opening_remark(source: str) -> Block | None:
-    """It says that this C is not what runs, so it must not scroll out of sight."""
+    if lang != "c" or kernel.backend != HOST or loop is None:
+        return 0, None
     first = source.partition("\n")[0]
-    return blocks.text(first[3:], tone="muted") if first.startswith("// C for reading") else None
+    remark = blocks.text(first[3:], tone="muted") if first.startswith("// C for reading") else None
+    return source.count("\n", 0, loop.start()), remark
 
 
 def kernel_table(kernels: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, Callable[[str], str]]:
