@@ -91,6 +91,7 @@ class Builder:
         return Build(graph, options, plan, Report(time.perf_counter() - started, compiled, reused))
 
     def _make_plan(self, graph: Graph, options: Options, fresh: bool) -> Plan:
+        self.dialect.warm_up()
         folder = Path(tempfile.mkdtemp(prefix="relay-explorer-"))
 
         def job(report: Progress) -> tuple[Plan, dict[Any, Any]]:

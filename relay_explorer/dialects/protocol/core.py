@@ -74,6 +74,9 @@ class Core(Protocol):
     def fingerprint(self, options: Options) -> str:
         """Changes whenever the same graph might build differently: options, tuning, TVM itself."""
 
+    def warm_up(self) -> None:
+        """Does here, once, what every child that builds would otherwise do for itself."""
+
     def build(self, graph: Graph, options: Options, workshop: Workshop) -> Plan:
         """Child. Files that the plan needs go in the workshop's folder."""
 

@@ -71,5 +71,8 @@ class RelaxDialect(RelaxSources, RelaxPartitions, RelaxProbes, RelaxPasses):
     def misfit(self, node: Node, operands: list[Node]) -> str:
         return ""  # its inference compares the sizes
 
+    def warm_up(self) -> None:
+        """This TVM's first build costs no more than its later ones."""
+
     def source(self, plan: Plan, found: list[Kernel], lang: str, chosen: Options) -> str:
         return kernels.source(found, lang, chosen)

@@ -13,6 +13,7 @@ from relay_explorer.dialects.relay import (
     attrs,
     builds,
     gallery,
+    handles,
     inference,
     kernels,
     listing,
@@ -52,6 +53,7 @@ class RelayDialect(RelaySources, RelayPartitions, RelayProbes, RelayPasses):
     misfit = staticmethod(misfits.misfit)
     check_options = staticmethod(options.check)
     fingerprint = staticmethod(options.fingerprint)
+    warm_up = staticmethod(handles.read_symbols)
     build = staticmethod(builds.build)
     run = staticmethod(program.run)
 

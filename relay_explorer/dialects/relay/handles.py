@@ -6,6 +6,7 @@ field costs about 2 µs. An address that is read is borrowed: its parent keeps i
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from functools import cache
 from typing import Any
@@ -154,3 +155,14 @@ class Handles:
 
 def wrap(obj: int) -> Any:
     return Handles().wrap(obj)
+
+
+@cache
+def read_symbols() -> None:
+    """TVM's first error reads every loaded library's symbols for its stack, in about half a second.
+
+    Lowering throws and catches such errors, so one is made here, for the children to inherit. This
+    call keeps the GIL, so no thread can fork while TVM holds its lock.
+    """
+    with contextlib.suppress(tvm.TVMError, TypeError):
+        Handles().call("runtime.ArraySize", Plain(0))
