@@ -12,8 +12,10 @@ NOTEBOOK_relax := notebooks/08-relax.ipynb
 
 RELAY := $(VENV_relay)/bin
 RELAX := $(VENV_relax)/bin
+# In their own order, so that the browser's long group starts first.
+WORKERS := -n 2 --dist loadgroup --no-loadscope-reorder
 export TOPHUB_LOCATION ?= NONE
-# The tests start many Pythons, and each would compile the package again.
+# pip compiles nothing, so each of the tests' many Pythons would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test lint test-slow bench pins
@@ -23,8 +25,8 @@ lab: $(VENV_$(TVM))/.lab
 
 test:
 	$(MAKE) --jobs 2 lint $(VENV_relax)/.all
-	$(RELAY)/pytest -n 2 --dist loadfile --ignore tests/relax
-	$(RELAX)/pytest -n 2 --dist loadfile tests/contract tests/relax tests/test_docs.py tests/test_notebooks.py
+	$(RELAY)/pytest $(WORKERS) --ignore tests/relax
+	$(RELAX)/pytest $(WORKERS) tests/contract tests/relax tests/test_docs.py tests/test_notebooks.py
 
 lint: $(VENV_relay)/.all
 	$(RELAY)/ruff check .
@@ -52,11 +54,11 @@ pins:
 define environment
 $(VENV_$(1))/.lab: pyproject.toml pins.txt
 	$(PYTHON) -m venv $(VENV_$(1))
-	$(VENV_$(1))/bin/pip install --quiet --constraint pins.txt --editable ".[$(1)]"
+	$(VENV_$(1))/bin/pip install --quiet --no-compile --constraint pins.txt --editable ".[$(1)]"
 	touch $$@
 
 $(VENV_$(1))/.all: $(VENV_$(1))/.lab
-	$(VENV_$(1))/bin/pip install --quiet --constraint pins.txt --editable ".[$(EXTRAS_$(1))]"
+	$(VENV_$(1))/bin/pip install --quiet --no-compile --constraint pins.txt --editable ".[$(EXTRAS_$(1))]"
 	touch $$@
 endef
 $(foreach tvm,relay relax,$(eval $(call environment,$(tvm))))
