@@ -18,7 +18,7 @@ FOUND_AS = {
     "run-segfault": "crash",
     **dict.fromkeys(["build-hang", "run-hang"], "timeout"),
 }
-DOWNSAMPLE = {"kernel_size": (1, 1), "channels": 64}
+DOWNSAMPLE = {"kernel_size": (1, 1), "channels": 256}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def resnet():
     import torch
     import torch_models
 
-    model = torch_models.resnet18(width=16)
+    model = torch_models.resnet18()
     module, params = torch_models.to_relay(model, torch.zeros(1, 3, 64, 64))
     return rx.explore(accelerator.partition(module), params)
 
