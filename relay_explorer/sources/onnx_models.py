@@ -18,6 +18,7 @@ from relay_explorer.sources import files
 from relay_explorer.sources.opened import Opened, Request, require_package
 
 _RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
+_LITERALS = {"value_int": "int64", "value_float": "float32"}
 
 
 def is_model(source: object) -> bool:
@@ -115,8 +116,23 @@ def _import(model: Any, request: Request) -> Imported:
             repairs.append(Repair(None, f"{told}; {basis}"))
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         types[found.name] = TensorType(shape, np.dtype(dtype).name)
+    _spell_constants_as_tensors(model.graph)
     imported = request.dialect.from_onnx(model, types)
     return replace(imported, repairs=(*repairs, *imported.repairs))
+
+
+def _spell_constants_as_tensors(graph: Any) -> None:
+    """TVM knows only `value`. This changes the child's copy of the model, not the user's."""
+    from onnx import helper, numpy_helper
+
+    pending = list(graph.node)
+    while pending:
+        node = pending.pop()
+        for found in node.attribute:
+            pending += found.g.node
+            if node.op_type == "Constant" and (dtype := _LITERALS.get(found.name.rstrip("s"))):
+                array = np.array(helper.get_attribute_value(found), dtype)
+                found.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(array)))
 
 
 def _dims(declared: Any) -> Any:

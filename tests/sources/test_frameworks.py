@@ -199,6 +199,12 @@ def one_onnx_op(op, *constants, **attrs):
         (one_onnx_op("ReduceSum", np.int64([]), noop_with_empty_axes=1), lambda x: x),
         (one_onnx_op("Gelu", approximate="tanh"), nn.GELU("tanh")),
         (one_onnx_op("Gelu"), nn.GELU()),
+        (one_onnx_op("Unsqueeze", np.int64([0, -2])), lambda x: x.reshape(1, 2, 3, 1, 4)),
+        (one_onnx_op("Unsqueeze", np.int64([-1, 1])), lambda x: x.reshape(2, 1, 3, 4, 1)),
+        (
+            one_onnx_op("Pad", np.int64([1, 0, 2, 3]), np.float32(7), np.int64([-1, 0])),
+            lambda x: nn.functional.pad(x, (1, 2, 0, 0, 0, 3), value=7),
+        ),
     ],
 )
 def test_onnx_ops_that_are_newer_than_tvms_importer(model, expected):

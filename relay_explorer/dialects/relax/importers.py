@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,7 @@ def _torch_layer(node: Any) -> str:
 def from_onnx(model: Any, inputs: Mapping[str, TensorType]) -> Imported:
     from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
+    _mend_reductions()
     warnings.simplefilter("ignore")
     shapes = {name: list(type_.shape) for name, type_ in inputs.items()}
     dtypes = {name: type_.dtype for name, type_ in inputs.items()}
@@ -98,6 +100,22 @@ def from_onnx(model: Any, inputs: Mapping[str, TensorType]) -> Imported:
     weights = ((importer._nodes.get(found.name), found.name) for found in model.graph.initializer)
     named = [(constant.value, name) for constant, name in weights if is_constant(constant)]
     return _with_indices_in_range(_with_layers(reader.read(module, {}), made, named))
+
+
+def _mend_reductions() -> None:
+    """Told to reduce no axis, TVM also leaves out the square, logarithm or absolute value."""
+    from tvm.relax.frontend.onnx import onnx_frontend as frontend
+
+    def convert(own: Any, builder: Any, inputs: Any, attrs: dict[str, Any], params: Any) -> Any:
+        found = own(builder, inputs, attrs, params)
+        if found is not inputs[0]:
+            return found
+        stacked = builder.normalize(relax.op.expand_dims(found, 0))
+        return own(builder, [stacked, relax.const([0], "int64")], {"keepdims": 0}, params)
+
+    for name in ("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum"):
+        converter = getattr(frontend, name)
+        converter._impl_v18 = staticmethod(partial(convert, converter._impl_v18))
 
 
 def from_tflite(data: bytes) -> Imported:

@@ -24,6 +24,8 @@ def read(model: Any, inputs: Mapping[str, TensorType]) -> Imported:
     _provide_mapping()
     _mend_reductions()
     _mend_gelu()
+    _mend_unsqueeze()
+    _mend_pad()
     warnings.simplefilter("ignore")
     shapes = {name: type_.shape for name, type_ in inputs.items()}
     dtypes = {name: type_.dtype for name, type_ in inputs.items()}
@@ -43,11 +45,8 @@ def _mend_reductions() -> None:
     from tvm.relay.frontend import onnx as frontend
 
     def convert(converter: Any, inputs: Any, attrs: dict[str, Any], params: Any) -> Any:
-        if inputs[1] is not None:
-            if not isinstance(inputs[1], relay.Constant):
-                raise LoadError(f"TVM takes only constant axes for {converter.__name__}.")
-            if axes := inputs[1].data.numpy().ravel().tolist():
-                attrs = {**attrs, "axes": axes}
+        if inputs[1] is not None and (axes := _axes(converter, inputs[1])):
+            attrs = {**attrs, "axes": axes}
         if "axes" not in attrs and attrs.get("noop_with_empty_axes"):
             attrs = {**attrs, "axes": [0], "keepdims": False}  # its square or log is still taken
             return converter._impl_v1([relay.expand_dims(inputs[0], 0)], attrs, params)
@@ -67,6 +66,42 @@ def _mend_gelu() -> None:
         return converter._impl_v1(inputs, attrs, params)
 
     Gelu._impl_v20 = classmethod(convert)
+
+
+def _mend_unsqueeze() -> None:
+    """A negative axis counts from the end of the result, but TVM inserts such axes first."""
+    from tvm.relay.frontend.onnx import Unsqueeze, infer_shape
+
+    def expanded(_: Any, tensor: Any, axes: Any) -> Any:
+        rank = len(axes) + len(infer_shape(tensor)) if min(axes, default=0) < 0 else 0
+        for axis in sorted(axis + rank if axis < 0 else axis for axis in axes):
+            tensor = relay.expand_dims(tensor, axis)
+        return tensor
+
+    Unsqueeze.run_calculation = classmethod(expanded)
+
+
+def _mend_pad() -> None:
+    """TVM does not know the `axes` of opset 18, and drops the pad value where they are given."""
+    from tvm.relay.frontend.onnx import Pad, infer_shape
+
+    def convert(converter: Any, inputs: Any, attrs: dict[str, Any], params: Any) -> Any:
+        data, pads = inputs[0], inputs[1]
+        if inputs[3] is not None:
+            rank = len(infer_shape(data))
+            axes = [axis % rank for axis in _axes(converter, inputs[3])]
+            places = [axes.index(i) if i in axes else len(axes) for i in range(rank)]
+            with_zeros = relay.nn.pad(relay.reshape(pads, (2, -1)), ((0, 0), (0, 1)))
+            pads = relay.take(with_zeros, relay.const(places), axis=1)
+        return converter._impl_v11([data, pads, inputs[2]], attrs, params)
+
+    Pad._impl_v18 = classmethod(convert)
+
+
+def _axes(converter: Any, given: Any) -> list[int]:
+    if not isinstance(given, relay.Constant):
+        raise LoadError(f"TVM takes only constant axes for {converter.__name__}.")
+    return list(map(int, given.data.numpy().ravel()))
 
 
 def _provide_mapping() -> None:
