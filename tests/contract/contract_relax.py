@@ -13,6 +13,7 @@ NAME, OTHER = "relax", "relay"
 OTHER_TEXT = "def @main(%x: Tensor[(2), float32]) {\n  %0 = nn.relu(%x);\n  tanh(%0)\n}\n"
 OTHER_JSON = '{"root": 1, "nodes": [{"type_key": ""}, {"type_key": "relay.Function"}]}'
 PRODUCT = "matmul"
+operators, const = op, relax.const
 
 
 def module_of(forward, **shapes):

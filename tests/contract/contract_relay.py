@@ -13,6 +13,7 @@ NAME, OTHER = "relay", "relax"
 OTHER_TEXT = "@R.function\ndef main(x: R.Tensor((2,), 'float32')):\n    return R.nn.relu(x)\n"
 OTHER_JSON = '{"root_index": 0, "nodes": [{"type": "relax.expr.Function", "data": {}}]}'
 PRODUCT = "nn.matmul"
+operators, const = relay, relay.const
 
 
 def module_of(forward, **shapes):

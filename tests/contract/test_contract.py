@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx.parser
 import pytest
 import tvm
 from numpy.testing import assert_allclose, assert_array_equal
@@ -194,6 +195,39 @@ def test_exports_run_by_themselves(tmp_path):
     X.tofile(folder / "x.bin")
     subprocess.run("make -s && ./model x.bin y.bin", shell=True, cwd=folder, check=True)
     assert_allclose(np.fromfile(folder / "y.bin", "float32"), expected().ravel(), rtol=1e-5)
+
+
+def test_c_compiles_when_inputs_are_named_like_its_buffers(tmp_path):
+    operators = models.operators
+
+    def forward(weight_name, tensor_name):
+        hidden = operators.nn.softmax(weight_name * models.const(BIAS))
+        return operators.nn.softmax(hidden + tensor_name)
+
+    ex = rx.explore(models.module_of(forward, p0=(3,), t0=(3,)), inputs=[BIAS, BIAS])
+    folder = ex.export_c(tmp_path / "c")
+    BIAS.tofile(folder / "x.bin")
+    subprocess.run("make -s && ./model x.bin x.bin y.bin", shell=True, cwd=folder, check=True)
+    assert_allclose(np.fromfile(folder / "y.bin", "float32"), ex.run()[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("y = ReduceL1<noop_with_empty_axes=1>(x)", np.abs(X)),
+        ("y = ReduceL2<noop_with_empty_axes=1>(x)", np.abs(X)),
+        ("y = ReduceSumSquare<noop_with_empty_axes=1>(x)", X * X),
+        ("e = Exp(x) y = ReduceLogSum<noop_with_empty_axes=1>(e)", X),
+        ("a = Constant<value_ints=[0]>() y = ReduceL1(x, a)", np.abs(X).sum(0, keepdims=True)),
+        ("a = Constant<value_float=0.5>() y = Mul(x, a)", X / 2),
+    ],
+)
+def test_onnx_spellings_that_tvm_misreads(body, wanted):
+    head = '<ir_version: 9, opset_import: ["": 18]> g (float[2,4] x) => (float[?,?] y)'
+    text = f"{head} {{ {body} }}"
+    model = onnx.parser.parse_model(text)
+    assert_allclose(rx.explore(model, inputs=X).run()[0], wanted, atol=1e-6, strict=True)
+    assert model == onnx.parser.parse_model(text)
 
 
 def test_a_planted_fault_is_traced_to_its_op_and_reproduced(accelerator, tmp_path):

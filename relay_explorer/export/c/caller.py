@@ -69,9 +69,10 @@ class Caller:
     def __init__(self, graph: Graph, plan: Plan, input_names: list[str]) -> None:
         self.graph, self.plan = graph, plan
         buffers = plan.buffers
-        self.weights = {i: f"model_{b.name}" for i, b in enumerate(buffers) if b.role == "weight"}
         storages = (f"storage{buffer.storage}" for buffer in buffers)
-        names = Identifiers([*plan.kernels, *self.weights.values(), *storages, "model_run"])
+        names, members = Identifiers([*plan.kernels, *storages, "model_run"]), Identifiers()
+        weights = ((i, buffer) for i, buffer in enumerate(buffers) if buffer.role == "weight")
+        self.weights = {i: names.fresh(f"model_{buffer.name}") for i, buffer in weights}
         given = (i for i, buffer in enumerate(buffers) if buffer.role == "input")
         self.ports = [
             Port(f"input{n}", label, names.fresh(label), buffers[i].type, i)
@@ -93,7 +94,7 @@ class Caller:
         for i, buffer in enumerate(buffers):
             if self._bases[i] == i and i not in self._places:
                 self._storages.setdefault(buffer.storage, []).append(i)
-                self._places[i] = f"storage{buffer.storage}.{buffer.name.replace('.', '_')}"
+                self._places[i] = f"storage{buffer.storage}.{members.fresh(buffer.name)}"
 
     def header(self, scratch: int, remarks: list[str]) -> str:
         sizes = "".join(
