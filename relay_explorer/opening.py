@@ -19,7 +19,7 @@ from relay_explorer.sources import checks, pytorch
 from relay_explorer.sources.anything import open_source
 from relay_explorer.sources.opened import Opened, Request
 from relay_explorer.sources.params import as_dict, as_inputs
-from relay_explorer.sources.spelling import slips
+from relay_explorer.sources.spelling import param_slips
 
 # Defaults that can be told from the same values when given, which override those of saved work.
 _LLVM: Any = type("Default", (str,), {})("llvm")
@@ -80,9 +80,7 @@ def explore(
         raise LoadError(str(problem), problem.details) from None
     if opened.plan is not None and explorer.plan is opened.plan:
         session.build(to_read=True)  # it only finds the plan, and makes it the last build
-    used = {node.name for node in session.graph.constants}
-    unused = [name for name in request.params or () if name not in used]
-    for slip in slips(unused, (node.name for node in session.graph.inputs), "param"):
+    for slip in param_slips(request.params or {}, session.graph):
         warnings.warn(slip, stacklevel=2)
     _prepare_runs(session, opened, inputs)
     _replay(explorer, session, opened)

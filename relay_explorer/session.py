@@ -187,7 +187,7 @@ class Session:
             outputs = self.builder.run(build, list(inputs.values()))
         finally:
             self.emit("progress")
-        notes = ["random inputs"] if random else []
+        notes = [_random_note(random, len(inputs))] if random else []
         run = Run(build.graph, build.options, inputs, outputs)
         notes += filter(None, (check(run) for check in list(self.run_checks)))
         with self._lock:
@@ -200,6 +200,13 @@ class Session:
             self._run_before_edit, self.last_run = before, run
         self.emit("run")
         return run
+
+
+def _random_note(names: list[str], inputs: int) -> str:
+    """Where some inputs were given, the others may have been overlooked, so they are named."""
+    if len(names) == inputs:
+        return "random inputs"
+    return f"random inputs for {', '.join(names[:3])}{', …' * (len(names) > 3)}"
 
 
 def _moved(before: Run | None, now: Run) -> float | None:

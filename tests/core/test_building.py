@@ -220,11 +220,24 @@ def test_nested_lists_may_be_the_one_input():
 
 def test_misspelt_params_and_passes_are_pointed_out():
     module, params = models.mlp()
-    for name in ("W", "%w"):
+    for name in ("W", "%w", "weight"):
         with pytest.warns(UserWarning, match=f"param '{name}' is ignored. Did you mean 'w'"):
             rx.explore(module, {name: params["w"]})
     with pytest.warns(UserWarning, match="Did you mean 'AlterOpLayout'"):
         rx.explore(module, disabled_pass=["AlterOpLayot"])
+
+
+def test_an_overlooked_input_is_named():
+    x, w = (relay.var(name, shape=(2,)) for name in "xw")
+    with pytest.warns(UserWarning, match="random inputs for w$"):
+        rx.explore(x + w, inputs={"x": np.ones(2, "float32")}).run()
+
+
+@pytest.mark.filterwarnings("error:The param")
+def test_params_that_are_bound_already_are_no_slip():
+    module, params = models.mlp()
+    bound = relay.build_module.bind_params_by_name(module["main"], params)
+    assert list(rx.explore(bound, params).inputs) == ["x"]
 
 
 def test_switching_off_fusion_is_explained():
