@@ -34,7 +34,10 @@ def kernel_of(graph: Graph, plan: Plan, ref: str) -> Kernel:
         )
     step = plan.main_step(node.id, node.op)
     if step is None or plan.steps[step].kernel == NOP:
-        fate = _FATES.get(plan.status.get(node.id, "unknown"), _FATES["unknown"])
+        status = plan.status.get(node.id, "unknown")
+        fate = _FATES.get(status, _FATES["unknown"])
+        if status == "folded" and graph.upstream([node.id]) & {n.id for n in graph.inputs}:
+            fate = "was folded into another op's weights at build time, so it needs no kernel"
         raise ExplorerError(f"{node.id} ({node.op}) {fate}.", node=node.id)
     return plan.kernels[plan.steps[step].kernel]
 

@@ -87,6 +87,14 @@ def test_what_became_of_ops_without_a_kernel():
             ex.source(node)
 
 
+def test_a_scale_that_went_into_weights_is_not_called_a_constant():
+    x, weight = relay.var("x", shape=(1, 4)), relay.const(np.ones((3, 4), "float32"))
+    ex = rx.explore(relay.nn.dense(x * relay.const(np.float32([1, 2, 3, 4])), weight))
+    assert ex.placement.status["%0"] == "folded"
+    with pytest.raises(rx.ExplorerError, match="folded into another op's weights"):
+        ex.kernel_of("%0")
+
+
 def test_merged_ops_are_all_in_the_kernel_that_stands_for_them():
     rng = np.random.default_rng(0)
     x = relay.var("x", shape=(1, 4, 6, 6))

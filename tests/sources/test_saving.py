@@ -167,6 +167,12 @@ def test_an_exported_input_may_be_named_like_a_weight(tmp_path):
     assert plain_run(library, inputs)[0].tolist() == [102, 130]
 
 
+def test_a_plain_build_with_such_an_input_is_explained():
+    model = relay.var("p0", shape=(2,)) * relay.const(np.float32([2, 3]))
+    with pytest.raises(rx.LoadError, match="a weight the name of the input 'p0'"):
+        rx.explore(relay.build(tvm.IRModule.from_expr(model), "llvm"))
+
+
 def test_a_model_for_the_vm_is_exported_too(tmp_path):
     path = rx.explore(sample("recursion")).export_library(tmp_path / "model.so")
     machine = vm.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cpu())

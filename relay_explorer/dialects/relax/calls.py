@@ -84,9 +84,10 @@ def check_cast(given: Any, wanted: Any) -> None:
 def _stand_in(operand: Node, sizes: Sizes) -> Any:
     origin: Origin | None = operand.native
     own = None if origin is None else (origin.expr if origin.var is None else origin.var).ty
+    name = "constant" if operand.kind == "constant" else operand.id  # TVM's errors quote it
     if own is not None and from_relax(own) == operand.type:
-        return relax.Var(operand.id, sizes.adopted(own))
-    return relax.Var(operand.id, sizes.to_relax(operand.type))
+        return relax.Var(name, sizes.adopted(own))
+    return relax.Var(name, sizes.to_relax(operand.type))
 
 
 def _known(ty: Any) -> Type:

@@ -44,6 +44,8 @@ class RelaxSources:
         raise LoadError(
             "A Relax build holds only bytecode and machine code, and no graph to show. "
             "Open the module that it was built from."
+            + " A Relay library opens only under a TVM with Relay."
+            * isinstance(source, Path)
         )
 
     def export_library(self, graph: Graph, chosen: Options, plan: Plan, path: Path) -> None:

@@ -61,6 +61,12 @@ def read(source: Any, folder: Path) -> Imported:
         executed = Executed(document, build.metadata, build.partitions)
     except (ValueError, KeyError, IndexError, TypeError) as problem:
         raise LoadError(f"The build's graph JSON is damaged: {tvm_reason(problem)}") from None
+    names = [param.name_hint for param in executed.params]
+    if twice := [name for name in build.params if names.count(name) > 1]:
+        raise LoadError(
+            f"TVM gave a weight the name of the input {twice[0]!r}, so this build runs wrongly. "
+            "Rename the input, or open the module instead."
+        )
     graph = reader.read(executed.module, build.params)
     plan = _plan(build, document, executed, graph)
     repairs = []
@@ -103,7 +109,8 @@ def _parts(source: Any) -> _Build:
     if isinstance(source, Module) and source.type_key in ("library", "llvm", "c"):
         raise LoadError(
             "This library holds kernels, but no graph. Pass what relay.build returned, or the "
-            "triple (graph_json, tvm.runtime.load_module(path), params)."
+            "triple (graph_json, tvm.runtime.load_module(path), params). If Relax built it, "
+            "open its module under a TVM with Relax."
         )
     raise LoadError(
         "This was built for the VM or the AOT executor, and keeps no graph of its kernels. "
