@@ -135,8 +135,8 @@ def opening(kernel: Kernel, lang: str, source: str) -> tuple[int, Block | None]:
 
     TVM's C unpacks its arguments for a screenful or more before it computes.
     """
-    loop = re.search(r"^ +for \(", source, re.MULTILINE)
-    if lang != "c" or kernel.backend != HOST or loop is None:
+    is_tvms_c = lang == "c" and kernel.backend == HOST
+    if not (is_tvms_c and (loop := re.search(r"^ +for \(", source, re.MULTILINE))):
         return 0, None
     first = source.partition("\n")[0]
     remark = blocks.text(first[3:], tone="muted") if first.startswith("// C for reading") else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import shutil
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -61,8 +62,8 @@ def read(source: Any, folder: Path) -> Imported:
         executed = Executed(document, build.metadata, build.partitions)
     except (ValueError, KeyError, IndexError, TypeError) as problem:
         raise LoadError(f"The build's graph JSON is damaged: {tvm_reason(problem)}") from None
-    names = [param.name_hint for param in executed.params]
-    if twice := [name for name in build.params if names.count(name) > 1]:
+    counts = Counter(param.name_hint for param in executed.params)
+    if twice := [name for name in build.params if counts[name] > 1]:
         raise LoadError(
             f"TVM gave a weight the name of the input {twice[0]!r}, so this build runs wrongly. "
             "Rename the input, or open the module instead."
