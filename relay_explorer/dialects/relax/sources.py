@@ -43,9 +43,8 @@ class RelaxSources:
     def from_built(self, source: Any, folder: Path) -> Imported:
         raise LoadError(
             "A Relax build holds only bytecode and machine code, and no graph to show. "
-            "Open the module that it was built from."
-            + " A Relay library opens only under a TVM with Relay."
-            * isinstance(source, Path)
+            "Open the module that it was built from. "
+            "A Relay library needs an environment with the `relay` extra."
         )
 
     def export_library(self, graph: Graph, chosen: Options, plan: Plan, path: Path) -> None:

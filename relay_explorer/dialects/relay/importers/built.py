@@ -111,7 +111,7 @@ def _parts(source: Any) -> _Build:
         raise LoadError(
             "This library holds kernels, but no graph. Pass what relay.build returned, or the "
             "triple (graph_json, tvm.runtime.load_module(path), params). If Relax built it, "
-            "open its module under a TVM with Relax."
+            "open its module in an environment with the `relax` extra."
         )
     raise LoadError(
         "This was built for the VM or the AOT executor, and keeps no graph of its kernels. "
