@@ -74,10 +74,20 @@ class Request:
 
         return self.runner.run(work, "Type inference", LoadError, on_progress=wait)
 
-    def imported(self, what: str, job: Callable[[], Imported | Opened]) -> Opened:
-        """Runs `job` in a child process, since it may crash, and returns its result."""
+    def imported(
+        self, what: str, job: Callable[[], Imported | Opened], *, is_slow: bool = False
+    ) -> Opened:
+        """Runs `job` in a child process, since it may crash, and returns its result.
 
-        def work(_: object) -> tuple[Any, ...]:
+        If it `is_slow`, the wait is used for the first, slow reading of TVM's state for builds.
+        """
+
+        def wait(_: str) -> None:
+            self.dialect.compiler.environment(Options())
+
+        def work(started: Callable[[str], None]) -> tuple[Any, ...]:
+            if is_slow:
+                started("")
             result, arrays = job(), packed_graph.Arrays()
             if isinstance(result, Imported):
                 result = Opened(
@@ -90,7 +100,7 @@ class Request:
             packed = packed_graph.pack(self.dialect, result.graph, arrays)
             return replace(result, graph=Graph({}, ())), packed, arrays.items
 
-        opened, packed, arrays = self.runner.run(work, what, LoadError)
+        opened, packed, arrays = self.runner.run(work, what, LoadError, on_progress=wait)
         return replace(opened, graph=packed_graph.unpack(self.dialect, packed, arrays))
 
     def require_trust(self, name: str, why: str) -> None:

@@ -29,7 +29,9 @@ def open_program(program: Any, request: Request) -> Opened:
     if request.inputs is None and program.example_inputs is not None:
         request = replace(request, inputs=tree_leaves(program.example_inputs))
     given = pytorch.example_tensors(request)
-    opened = request.imported("Importing from PyTorch", lambda: _import(program, given, request))
+    opened = request.imported(
+        "Importing from PyTorch", lambda: _import(program, given, request), is_slow=True
+    )
     run = partial(_run, program, given, opened.expected or [])
     return replace(opened, source=SourceModel("PyTorch", run, nested=True))
 

@@ -43,7 +43,7 @@ def open_file(path: Path, request: Request) -> Opened:
 
 
 def _open(what: str, load: Callable[[], Any], given: Any, request: Request) -> Opened:
-    opened = request.imported(what, lambda: _import(load(), given, request))
+    opened = request.imported(what, lambda: _import(load(), given, request), is_slow=True)
     run = partial(_run, load, given, opened.expected or [])
     return replace(opened, source=SourceModel("PyTorch", run, nested=True))
 

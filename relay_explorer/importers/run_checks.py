@@ -112,7 +112,7 @@ def _check_first_run(
         mismatch = _difference(outputs, reference)
         return mismatch and (
             f"the imported model differs from {oracle} on the example inputs: {mismatch}. "
-            "TVM imports some ops wrongly; `ex.bisect()` finds the layer"
+            "The import or the build is wrong; `ex.bisect()` finds which, and the layer"
         )
 
     session.add_run_check(check)

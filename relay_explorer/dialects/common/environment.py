@@ -20,6 +20,7 @@ import tvm
 
 from relay_explorer.dialects.common.python_state import PythonState, tvm_modules
 from relay_explorer.dialects.protocol.compiler import Environment
+from relay_explorer.graph.gc_pause import without_collection
 
 _log = logging.getLogger(__name__)
 _NO_BACK_REFERENCES = 2  # the version of marshal in which equal values give equal bytes
@@ -100,7 +101,8 @@ class EnvironmentReader:
             and (walk.global_functions, walk.attribute_functions) == (functions, attributes)
             and walk.python.is_current()
         ):
-            walk = self._walk = self._new_walk(functions, attributes)
+            with without_collection():
+                walk = self._walk = self._new_walk(functions, attributes)
         variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
         stamp = _digest(walk.digest, values, variables, _edited_files())
         return Environment(stamp, walk.user_code)
