@@ -4,10 +4,11 @@ import logging
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from relay_explorer.build.fork_runner import ForkRunner, Progress
@@ -20,18 +21,13 @@ Value = TypeVar("Value")
 
 _log = logging.getLogger(__name__)
 _MAX_WORKERS = 16  # each is a fork of the notebook; beyond this, memory is the bottleneck
+_BATCHES = 5  # of kernels, in a run that starts before they are compiled
 _MAX_GUESSES = 2  # more would keep the build waiting, when it could use every core
 
 
 def usable_cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, _MAX_WORKERS)
-
-
-class KernelProgress(str):
-    """A progress message that also has the `share` of the kernels that have been started."""
-
-    share: float
 
 
 @dataclass
@@ -54,8 +50,10 @@ class ChildBuildContext:
     known: Mapping[str, str] = field(default_factory=dict)
     renews: bool = False
     wanted: str = ""
+    runs_next: bool = False
     use: CacheUse = field(default_factory=CacheUse)
     _started: list["Future[dict[str, _Result]]"] = field(default_factory=list)
+    _arrived: "SimpleQueue[tuple[str, _Result] | None]" = field(default_factory=SimpleQueue)
 
     def progress(self, message: str) -> None:
         self.report(message)
@@ -80,12 +78,57 @@ class ChildBuildContext:
         if usable_cores() > 1:
             self._started += self._in_children(work, 1)
 
-    def compile(self, jobs: Jobs, *, repeatable: bool = True) -> tuple[dict[str, bytes], set[str]]:
+    def batches(self, jobs: Jobs, *, repeatable: bool) -> Iterator[dict[str, bytes]]:
+        """Reports the `CacheUse` of each batch, since the run may be ended before it returns."""
         store = KernelCache()
-        results: dict[str, _Result] = {}
-        for job in jobs if repeatable else ():
+        known = self._known_results(jobs, store) if repeatable else {}
+        missing = [job for job in jobs if job not in known]
+        if missing:
+            store.trim()
+            work = _shared_work(
+                missing, "compiling", lambda job: _entry(jobs[job](), store), sends_each=True
+            )
+            self._started = self._in_children(work, min(usable_cores(), len(missing)))
+        for share in self._started:
+            share.add_done_callback(lambda _: self._arrived.put(None))
+
+        def entries(results: dict[str, _Result]) -> dict[str, bytes]:
+            keys = {job: result.key for job, result in results.items() if result.key}
+            self.report(CacheUse(keys, keys if repeatable else {}))
+            return {job: result.entry for job, result in results.items()}
+
+        return map(entries, self._batches(known, len(missing)))
+
+    def _batches(self, batch: dict[str, "_Result"], count: int) -> Iterator[dict[str, "_Result"]]:
+        """Each costs a link. The last are small, since their calls leave the other cores idle."""
+        workers, left = len(self._started), count
+        while workers:
+            if batch and len(batch) >= min(count / _BATCHES, left) and self._arrived.empty():
+                yield batch
+                batch = {}
+            if (arrival := self._arrived.get()) is None:
+                workers -= 1
+            else:
+                batch[arrival[0]], left = arrival[1], left - 1
+        if batch:
+            yield batch
+        self.finish()
+
+    def finish(self) -> None:
+        """Waits for the jobs that were begun, and raises if one failed."""
+        for share in self._started:
+            share.result()
+
+    def _known_results(self, jobs: Jobs, store: KernelCache) -> dict[str, "_Result"]:
+        results = {}
+        for job in jobs:
             if (key := self.known.get(job)) and (entry := store.get(key)) is not None:
                 results[job] = _Result(key, entry, compiled=False)
+        return results
+
+    def compile(self, jobs: Jobs, *, repeatable: bool = True) -> tuple[dict[str, bytes], set[str]]:
+        store = KernelCache()
+        results = self._known_results(jobs, store) if repeatable else {}
         while self._started:
             # A job that failed is run again below, if the build still needs it.
             if (share := self._started.pop()).exception() is None:
@@ -139,9 +182,9 @@ class ChildBuildContext:
         """Returns once all have forked, so that none inherits a lock that the caller then takes."""
 
         def in_child(forked: threading.Event) -> Value:
-            def report(message: str) -> None:
+            def report(message: Any) -> None:
                 forked.set()
-                self.report(message)
+                (self.report if isinstance(message, str) else self._arrived.put)(message)
 
             try:
                 runner = ForkRunner(None, nested=True)
@@ -158,12 +201,15 @@ class ChildBuildContext:
 
 
 def _shared_work(
-    jobs: list[str], doing: str, run: Callable[[str], Value]
+    jobs: list[str], doing: str, run: Callable[[str], Value], *, sends_each: bool = False
 ) -> Callable[[Progress], dict[str, Value]]:
-    """Each process that calls it takes the next job, until none is left."""
+    """Each process that calls it takes the next job, until none is left.
+
+    With `sends_each`, it reports each job with its value, and returns none.
+    """
     next_job = multiprocessing.get_context("fork").Value("i", 0)
 
-    def work(report: Progress) -> dict[str, Value]:
+    def work(report: Callable[[Any], None]) -> dict[str, Value]:
         done: dict[str, Value] = {}
         while True:
             with next_job.get_lock():
@@ -171,10 +217,10 @@ def _shared_work(
                 next_job.value += 1
             if index >= len(jobs):
                 return done
-            message = KernelProgress(f"{doing} kernel {index + 1} of {len(jobs)}")
-            message.share = (index + 1) / len(jobs)
-            report(message)
+            report(f"{doing} kernel {index + 1} of {len(jobs)}")
             done[jobs[index]] = run(jobs[index])
+            if sends_each:
+                report(done.popitem())
 
     return work
 

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
@@ -112,7 +112,16 @@ class Builder:
 
     def _environment_once(self, options: Options) -> Callable[[], Environment]:
         """Reading it is most of the cost of finding a cached plan."""
-        return cache(lambda: self.dialect.compiler.environment(options))
+        return cache(lambda: self.environment(options))
+
+    def environment(self, options: Options) -> Environment:
+        return self.dialect.compiler.environment(options)
+
+    def known_entries(self, stamp: str) -> MutableMapping[str, str]:
+        known = _known_entries[stamp] = _known_entries.pop(stamp, {})
+        for outdated in list(_known_entries)[:-_MAX_STAMPS]:
+            _known_entries.pop(outdated, None)
+        return known
 
     def _known_plan(
         self, graph: Graph, options: Options, environment: Callable[[], Environment]
@@ -165,7 +174,7 @@ class Builder:
             if self._is_ahead(graph, options):
                 return
             self._drop_ahead()
-            if not self._shortcuts or self.dialect.compiler.environment(options).user_code:
+            if not self._shortcuts or self.environment(options).user_code:
                 return
             ahead = BuildAhead(graph, options, self.runner.timeout)
             twin = Builder(self.dialect, ahead.runner, ahead.report)
@@ -224,7 +233,7 @@ class Builder:
         since: int,
         plain: bool,
     ) -> Plan:
-        known = _known_entries_under(environment.stamp)
+        known = self.known_entries(environment.stamp)
         temp, early = TempFolder(), early_kernel.request.get()
 
         def on_report(report: str | Kernel) -> None:
@@ -295,13 +304,6 @@ class Builder:
                 BuildError,
             )
         return cache[key]
-
-
-def _known_entries_under(stamp: str) -> dict[str, str]:
-    known = _known_entries[stamp] = _known_entries.pop(stamp, {})
-    for outdated in list(_known_entries)[:-_MAX_STAMPS]:
-        _known_entries.pop(outdated, None)
-    return known
 
 
 def _can_run_again(plan: Plan) -> bool:

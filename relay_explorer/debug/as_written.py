@@ -63,6 +63,10 @@ class AsWritten:
             raise
 
     @property
+    def has_values(self) -> bool:
+        return "values" in vars(self)
+
+    @property
     def unchecked(self) -> list[str]:
         """Notes on the passes that the values could not be computed without."""
         if self.options is not self._barest:
@@ -110,6 +114,10 @@ class AsWritten:
             for i in wrong:
                 errors[i] = self._difference(i, actual[i], expected[i], reference, dtypes, slack[i])
         return errors
+
+    def plain_error(self, node_id: str, other: np.ndarray) -> Difference:
+        """How a build's value differs from its node's in a plain run, earlier errors included."""
+        return self._difference(node_id, self.values[node_id], [other], "", ())
 
     def local_errors(
         self,

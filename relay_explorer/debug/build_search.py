@@ -1,86 +1,26 @@
 """Finds where a build departs from the module as written, and the fewest ops that show it."""
 
-import contextlib
 import logging
-import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from relay_explorer.debug import reference
-from relay_explorer.debug.as_written import NAME, AsWritten, by_node
+from relay_explorer.debug.as_written import NAME, AsWritten
 from relay_explorer.debug.diagnosis import Diagnosis
 from relay_explorer.debug.pass_search import PassSearch
 from relay_explorer.debug.subgraphs import Output, Subgraph, Values
-from relay_explorer.debug.trial_runner import Trial, TrialRunner
+from relay_explorer.debug.trial_runner import Trial
+from relay_explorer.debug.whole_model import SuddenDifference, finished, stored_values
 from relay_explorer.errors import ExplorerError
 from relay_explorer.graph import isolation
 from relay_explorer.graph.bisection_search import minimize
 from relay_explorer.graph.nodes import MAIN
 from relay_explorer.graph.plan import Options
 from relay_explorer.graph.types import array_types
-from relay_explorer.inspection import buffer_values
 
 _log = logging.getLogger(__name__)
 _FIRST_WINDOW = 4
 _LAST_WINDOW = 16  # around a value whose error does not reach the outputs
-
-
-def whole_model(written: AsWritten, options: Options) -> Trial:
-    """Builds and runs the model, and compares nothing."""
-    subgraph = Subgraph(written.graph, written.inputs, [], None)
-    runner, keep = written.runner, written.units.ids
-    return runner.attempt(subgraph, written.graph, "running the model", options, keep)
-
-
-@contextlib.contextmanager
-def whole_model_ahead(written: AsWritten, options: Options) -> Iterator[Callable[[], Trial]]:
-    """Starts `whole_model`, and gives a function that waits for it. Make no trial before that."""
-    runner, alone, started = (
-        written.runner,
-        partial(whole_model, written, options),
-        time.monotonic(),
-    )
-    if options.remote is not None:  # an abandoned run would keep the device busy
-        yield alone
-        return
-
-    def result() -> Trial:
-        with contextlib.suppress(ExplorerError):  # whoever needs the values gets the error
-            _ = written.values
-        shared = time.monotonic() - started
-        runner.report("running the model")
-        trial = finished()
-        # Sharing the machine must not be taken for a fault.
-        was_slowed = trial.kind == "timeout" and shared > (runner.timeout or math.inf) / 10
-        return alone() if was_slowed or trial.out_of_memory else trial
-
-    with runner.overlap.in_background(alone) as finished:
-        if runner.session.dialect.runtime.RUNS_PLAIN_LOOPS:
-            # Its run will be long and on one core, which is the time to compute the reference.
-            runner.overlap.cores_to_spare.clear()
-        yield result
-
-
-def stored_values(runner: TrialRunner, trial: Trial, ids: Sequence[str]) -> Values:
-    """The outputs of a trial that ran, and those of `ids` that its build keeps in buffers."""
-    assert trial.build is not None and trial.actual is not None
-    graph, plan = trial.build.graph, trial.build.plan
-    outputs = by_node(graph, isolation.outputs(graph), trial.actual)
-    if trial.stored is not None:
-        return {**{i: [trial.stored[i]] for i in ids if i in trial.stored}, **outputs}
-    located = buffer_values.locate(graph, plan)
-    inputs = {node.id: trial.subgraph.inputs[node.id] for node in graph.inputs}
-    inner = [i for i in ids if i in located and i not in outputs]
-    runner.report("reading the build's values")
-    try:
-        stored = buffer_values.read_values(runner.session, trial.build, inner, inputs)
-    except ExplorerError as failure:
-        runner.raise_if_cancelled()
-        _log.info("Comparing only the outputs: %s", failure)
-        stored = {}
-    return {**{i: [array] for i, array in stored.items()}, **outputs}
 
 
 class BuildSearch:
@@ -93,15 +33,17 @@ class BuildSearch:
         self.chosen: Sequence[str] = self.units.ids
         self._values: Values = {}
         self._compares, self._made_up = True, False
+        self._sound: set[tuple[tuple[str, ...], str]] = set()
         self._notes: list[str] = []
 
     def run(self, whole: Trial) -> Diagnosis:
         """`whole` is the result of `whole_model`."""
-        self.best = whole
-        if whole.kind != "ok":
-            self._narrow_failure()
-        elif not self._narrow_mismatch():
-            return Diagnosis(self.best, notes=(*self._notes, *self.written.unchecked))
+        if not self._narrow_sudden_difference(whole):
+            self.best = whole = finished(self.written, self.options, whole)
+            if whole.kind != "ok":
+                self._narrow_failure()
+            elif not self._narrow_mismatch():
+                return Diagnosis(self.best, notes=(*self._notes, *self.written.unchecked))
         search = PassSearch(self.written, self.best, self.options, whole.build)
         diagnosis = search.diagnosis(self.units.ops(self.chosen))
         if self._made_up:  # a remedy that works on such values may not work on the real ones
@@ -136,9 +78,7 @@ class BuildSearch:
             near, size = self.units.around(suspects[0]), _FIRST_WINDOW
             most = len(near) if overall.kind != "ok" else min(len(near), _LAST_WINDOW)
             while True:
-                window = [i for i in self.units.ids if i in near[:size]]
-                if self._reproduces(window, suspects[0]):
-                    minimize(window, lambda chosen: self._reproduces(chosen, suspects[0]))
+                if self._narrow_to(near[:size], suspects[0]):
                     return True
                 if size >= most:
                     break
@@ -156,6 +96,31 @@ class BuildSearch:
             )
         self.best = replace(overall, kind="ok", stage="", message=message)
         return False
+
+    def _narrow_sudden_difference(self, whole: Trial) -> bool:
+        """Tries the kernel of such a value, before all later ops are computed again."""
+        if not (stored := whole.stored):
+            return False
+        try:
+            self._values = self.written.values
+        except ExplorerError:  # it is raised again where the values cannot be done without
+            self.runner.raise_if_cancelled()
+            return False
+        if not (first := SuddenDifference(self.written).among(stored)):
+            return False
+        self.best = replace(whole, kind="mismatch", stage="run")
+        own = [i for i in self.units.region([first], stored) if i in self.units.ids]
+        windows = [own] * (len(own) <= _FIRST_WINDOW) + [self.units.around(first)[:_FIRST_WINDOW]]
+        return any(self._narrow_to(window, first) for window in windows)
+
+    def _narrow_to(self, units: Sequence[str], shown: str) -> bool:
+        """Whether these units fail. If so, `chosen` becomes the fewest of them that do."""
+        window = tuple(i for i in self.units.ids if i in units)
+        if (window, shown) in self._sound or not self._reproduces(window, shown):
+            self._sound.add((window, shown))
+            return False
+        minimize(window, lambda chosen: self._reproduces(chosen, shown))
+        return True
 
     def _outputs(self, ids: Sequence[str]) -> list[Output]:
         return [Output(MAIN, i) for i in ids for _ in array_types(self.graph.nodes[i].type)]

@@ -7,12 +7,13 @@ from typing import Any
 from relay_explorer.build.inputs import Inputs
 from relay_explorer.debug import op_comparison, rewrite_search
 from relay_explorer.debug.as_written import AsWritten
-from relay_explorer.debug.build_search import BuildSearch, whole_model, whole_model_ahead
+from relay_explorer.debug.build_search import BuildSearch
 from relay_explorer.debug.diagnosis import Diagnosis
 from relay_explorer.debug.pass_search import by_up_to
 from relay_explorer.debug.source_values import required_source
 from relay_explorer.debug.subgraphs import Output, Subgraph
 from relay_explorer.debug.trial_runner import Trial, TrialRunner
+from relay_explorer.debug.whole_model import whole_model, whole_model_ahead
 from relay_explorer.errors import ExplorerError
 from relay_explorer.graph import isolation
 from relay_explorer.graph.input_values import arrays_in
@@ -52,7 +53,7 @@ class ModelSearch:
         return diagnosis
 
     def against_as_written(self) -> Diagnosis:
-        with whole_model_ahead(self.written, self.runner.options) as whole:
+        with whole_model_ahead(self.written, self.runner.options, may_stop=True) as whole:
             return self._after_import(whole)
 
     def _after_import(self, whole: Callable[[], Trial]) -> Diagnosis:
@@ -72,7 +73,7 @@ class ModelSearch:
         """A source that cannot be run is no reason to leave the build unchecked."""
         if self.session.source_model is None:
             return self.against_as_written()
-        with whole_model_ahead(self.written, self.runner.options) as whole:
+        with whole_model_ahead(self.written, self.runner.options, may_stop=True) as whole:
             return self._from_import(whole)
 
     def _from_import(self, whole: Callable[[], Trial]) -> Diagnosis:
@@ -142,7 +143,7 @@ class ModelSearch:
         )
 
     def _in_build(self, written: AsWritten, options: Options) -> Diagnosis:
-        return BuildSearch(written, options).run(whole_model(written, options))
+        return BuildSearch(written, options).run(whole_model(written, options, may_stop=True))
 
 
 def _first_line(failure: ExplorerError) -> str:

@@ -10,10 +10,11 @@ import pandas as pd
 
 from relay_explorer.build.builder import Build
 from relay_explorer.build.inputs import Inputs
-from relay_explorer.debug import build_search, rewrite_search, source_values
+from relay_explorer.debug import rewrite_search, source_values
 from relay_explorer.debug.as_written import AsWritten
 from relay_explorer.debug.subgraphs import Subgraph, Values
 from relay_explorer.debug.tolerance import Difference
+from relay_explorer.debug.whole_model import stored_values, whole_model_ahead
 from relay_explorer.dialects.protocol.runtime import Observed
 from relay_explorer.errors import BuildError, ExplorerError, RunError
 from relay_explorer.graph import isolation, tables
@@ -46,19 +47,19 @@ def against_source(written: AsWritten, opened: AsWritten, source: SourceModel) -
 
 def against_as_written(written: AsWritten) -> pd.DataFrame:
     runner, graph, units = written.runner, written.graph, written.units
-    with build_search.whole_model_ahead(written, runner.options) as finished:
+    with whole_model_ahead(written, runner.options) as finished:
         whole = finished()
     if whole.kind != "ok":
         error = BuildError if whole.stage == "build" else RunError
         raise error(f"{whole.message}\n`ex.bisect()` finds the cause.", whole.details)
-    errors = written.local_errors(build_search.stored_values(runner, whole, units.ids), every=True)
+    errors = written.local_errors(stored_values(runner, whole, units.ids), every=True)
     wrong = [i for i, error in errors.items() if not error.ok]
     if inner := [i for i in units.region(wrong, errors) if i in units.tensors and i not in errors]:
         # As outputs, the values inside the wrong kernels can be seen, but the fault may then go.
         shown = isolation.isolate(graph, [*inner, *isolation.outputs(graph)], ())
         trial = runner.attempt(Subgraph(shown, written.inputs, [], None), graph, "looking inside")
         if trial.kind == "ok":
-            stored = build_search.stored_values(runner, trial, units.ids)
+            stored = stored_values(runner, trial, units.ids)
             finer = written.local_errors(stored, every=True)
             if all(
                 any(not finer[j].ok for j in units.region([i], errors) if j in finer) for i in wrong

@@ -18,9 +18,6 @@ class Overlap:
     def __init__(self) -> None:
         self.abandoned = False
         """Whether the work in the background is no longer wanted, and must raise."""
-        self.cores_to_spare = threading.Event()
-        """Cleared to give the background a head start. Its end sets it, at the latest."""
-        self.cores_to_spare.set()
         self._turn = threading.Lock()
         self._own = threading.local()
 
@@ -46,7 +43,6 @@ class Overlap:
             try:
                 return work()
             finally:
-                self.cores_to_spare.set()
                 self._give_turn()
 
         def result() -> Result:

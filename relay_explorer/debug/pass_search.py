@@ -35,6 +35,8 @@ class _Switch:
         "target", "executor", "pipeline", "instruments", "graph pass", "schedule", "TIR pass"
     ]
     name: str = ""
+    is_own: bool = False
+    """Whether it brings in the user's own code."""
 
 
 class PassSearch:
@@ -46,6 +48,7 @@ class PassSearch:
         self.written, self.failing, self.options, self.model = written, failing, options, model
         self.runner, self.graph = written.runner, written.graph
         self._passes = self.runner.session.dialect.passes
+        self._is_tvms = cache(self._passes.is_known)
         self._notes: list[str] = []
 
     def diagnosis(self, ops: Sequence[str]) -> Diagnosis:
@@ -79,11 +82,18 @@ class PassSearch:
         )
 
     def _blame(self) -> _Switch | None:
-        watched = self.runner.watch(self.failing.subgraph.graph, self.options)
+        quicker = (
+            self._passes.unoptimized(self.options) if self.failing.kind == "mismatch" else None
+        )
+        watched = self.runner.watch(self.failing.subgraph.graph, quicker or self.options)
         if self.failing.stage == "build" and (culprit := watched.culprit) and not culprit.wraps:
             return _Switch("TIR pass" if culprit.on_tir else "graph pass", culprit.name)
-        on_tir = {
-            each.name: each.on_tir
+        passes = {
+            each.name: _Switch(
+                "TIR pass" if each.on_tir else "graph pass",
+                each.name,
+                each.schedules or not self._is_tvms(each.name),
+            )
             for each in watched.passes
             if self._passes.is_optional(each.name, self.graph, self.options)
         }
@@ -92,30 +102,47 @@ class PassSearch:
             *[_Switch("executor")] * bool(self.options.executor or self.options.runtime),
             *[_Switch("pipeline")] * (self.options.pipeline is not None),
             *[_Switch("instruments")] * bool(self.options.instruments),
-            *(_Switch("graph pass", name) for name in on_tir if not on_tir[name]),
-            _Switch("schedule"),
-            *(_Switch("TIR pass", name) for name in on_tir if on_tir[name]),
+            *(switch for switch in passes.values() if switch.kind == "graph pass"),
+            _Switch("schedule", is_own=bool(self.options.tuning or self.graph.replacements)),
+            *(switch for switch in passes.values() if switch.kind == "TIR pass"),
         ]
-
-        @cache
-        def with_first(count: int) -> Trial:
-            about = f"finding the pass: trying {count} of {len(switches)}"
-            return self._without(switches[count:], about)
-
-        def fails(count: int) -> bool:
-            return with_first(count).signature == self.failing.signature
-
-        count = bisect_left(range(len(switches)), True, key=fails)
-        if count == 0:
+        if quicker is not None:
+            count, before = self._first_to_fail(switches, quicker, len(switches) + 1)
+            # Otherwise LLVM's optimizer may have a part in it.
+            if count <= len(switches) and before is not None and before.kind == "ok":
+                return switches[count - 1]
+        count, before = self._first_to_fail(switches, self.options, len(switches))
+        if before is None:
             self._notes.append("It fails as written too, with no rewrite and no schedule.")
-        elif (before := with_first(count - 1)).kind != "ok":
+        elif before.kind != "ok":
             self._notes.append(f"With fewer passes it fails in another way. {before.message}")
         else:
             return switches[count - 1]
         return None
 
-    def _options_without(self, switches: Sequence[_Switch]) -> Options:
-        options, kinds = self.options, {switch.kind for switch in switches}
+    def _first_to_fail(
+        self, switches: Sequence[_Switch], options: Options, most: int
+    ) -> tuple[int, Trial | None]:
+        """How many switches bring the fault, or else `most`, and the trial with one fewer."""
+
+        @cache
+        def with_first(count: int) -> Trial:
+            about = f"finding the pass: trying {count} of {len(switches)}"
+            return self._attempt(self._options_without(options, switches[count:]), about)
+
+        def fails(count: int) -> bool:
+            return with_first(count).signature == self.failing.signature
+
+        low, high = 0, most
+        if own := [i for i, switch in enumerate(switches) if switch.is_own]:  # the likeliest
+            for count in (own[-1] + 1, own[0]):
+                if low <= count < high:
+                    low, high = (low, count) if fails(count) else (count + 1, high)
+        count = bisect_left(range(most), True, low, high, key=fails)
+        return count, with_first(count - 1) if count else None
+
+    def _options_without(self, options: Options, switches: Sequence[_Switch]) -> Options:
+        kinds = {switch.kind for switch in switches}
         if "target" in kinds:
             return self.written.options
         if "executor" in kinds:
@@ -128,8 +155,8 @@ class PassSearch:
             options = replace(options, unscheduled=True, tuning=())
         off = self._passes.without(options, [switch.name for switch in switches if switch.name])
         # Only a Sequential heeds `disabled_pass`, and the user's code may call a pass directly.
-        own = tuple(name for name in off.disabled_pass if not self._passes.is_known(name))
-        return replace(off, skipped_pass=own if off.pipeline is None else off.disabled_pass)
+        skipped = (n for n in off.disabled_pass if off.pipeline is not None or not self._is_tvms(n))
+        return replace(off, skipped_pass=tuple(skipped))
 
     def _user_code(self) -> str:
         """What the build ran that no reproducer can hold."""
@@ -142,11 +169,11 @@ class PassSearch:
             "the tuning records": options.tuning,
             "the passes in tir.add_lower_pass": "tir.add_lower_pass" in options.config,
         }
-        hook = self.runner.session.dialect.compiler.environment(options).user_code
+        hook = self.runner.user_code(options)
         return " and ".join(filter(None, [*(name for name in parts if parts[name]), hook]))
 
-    def _without(self, switches: Sequence[_Switch], about: str) -> Trial:
-        options, subgraph = self._options_without(switches), self.failing.subgraph
+    def _attempt(self, options: Options, about: str) -> Trial:
+        subgraph = self.failing.subgraph
         if options.unscheduled:
             subgraph = replace(subgraph, graph=subgraph.graph.with_replacements(()))
         return self.runner.attempt(subgraph, subgraph.graph, about, options)

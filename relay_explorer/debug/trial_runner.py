@@ -5,22 +5,21 @@ from __future__ import annotations
 import logging
 import re
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from relay_explorer.build import failure_location
-from relay_explorer.build.build_context import KernelProgress
 from relay_explorer.build.builder import Build, Builder
 from relay_explorer.build.fork_runner import ForkRunner, check_timeout
 from relay_explorer.build.inputs import Inputs
 from relay_explorer.debug.overlap import Overlap
+from relay_explorer.debug.search_builder import Result, RunJob, SearchBuilder, Send
 from relay_explorer.debug.subgraphs import Subgraph, Values
 from relay_explorer.debug.tolerance import Difference, Tolerance
-from relay_explorer.dialects.protocol.runtime import Observed
 from relay_explorer.dialects.remote import UNREACHABLE
 from relay_explorer.errors import BuildError, ExplorerError, RunError
 from relay_explorer.graph import partitions
@@ -28,7 +27,6 @@ from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.plan import Options
 from relay_explorer.graph.source_model import SourceRun
 from relay_explorer.graph.types import leaf_types
-from relay_explorer.inspection import buffer_values
 from relay_explorer.session import Session
 
 Kind = Literal["ok", "mismatch", "build-error", "crash", "timeout"]
@@ -36,8 +34,6 @@ Kind = Literal["ok", "mismatch", "build-error", "crash", "timeout"]
 _log = logging.getLogger(__name__)
 _HOST_SECONDS = 600  # a short timeout is meant for the backend, not for the reference
 _UPLOAD_SECONDS = 5
-_HEAD_START_SECONDS = 10  # a build that hangs must not hold up the check of the import
-_NEARLY_BUILT = 0.75  # of the kernels, which are started longest first
 _VARIABLE_TEXT = re.compile(r"\[.*\]|\(.*\)|\{.*\}|0x\w+|\d+|/\S+")
 
 
@@ -47,6 +43,7 @@ class Trial:
 
     `executor` is the plan's, if the build got that far. `reason` is the cause of an error or crash.
     `stored` has the values that were read from its buffers as it ran, if any were.
+    An `unfinished` run has only those.
     """
 
     subgraph: Subgraph
@@ -62,6 +59,7 @@ class Trial:
     build: Build | None = None
     stored: dict[str, np.ndarray] | None = None
     out_of_memory: bool = False
+    unfinished: bool = False
 
     @property
     def signature(self) -> tuple[str, ...]:
@@ -111,14 +109,15 @@ class TrialRunner:
         self.raise_if_cancelled = session.cancellation_check(what, RunError)
         self.overlap = Overlap()
         self._forks = _TrialForkRunner(self)
-        self._builder = Builder(session.dialect, self._forks, self._on_progress)
-        self._references = Builder(session.dialect, _TrialForkRunner(self), lambda _: None)
+        self._builder = SearchBuilder(session.dialect, self._forks, lambda _: None)
+        self._references = SearchBuilder(session.dialect, _TrialForkRunner(self), lambda _: None)
+        self._last_reference: Build | None = None
         if not self.graph.partitions and (plan := session.known_plan(self.graph, self.options)):
             self._builder.adopt(self.graph, self.options, plan)
 
-    def _on_progress(self, message: str) -> None:
-        if isinstance(message, KernelProgress) and message.share > _NEARLY_BUILT:
-            self.overlap.cores_to_spare.set()
+    def user_code(self, options: Options) -> str:
+        """What TVM may call in a build, beside the options."""
+        return self._builder.environment(options).user_code
 
     def on_host(self, graph: Graph, inputs: Inputs) -> list[np.ndarray]:
         """Runs locally, so that the reference survives a remote device's crash."""
@@ -126,13 +125,12 @@ class TrialRunner:
         if options.remote is not None:
             host = self.session.dialect.compiler.portable_options(options).target
             options = replace(options, target=host, remote=None)
-        return self._evaluate(self._builder, graph, options, inputs)
+        return self._run(self._builder, self._build(self._builder, graph, options), inputs)
 
     def watch(self, graph: Graph, options: Options) -> failure_location.Watched:
         """The passes of a plain build, and the one that it fails in."""
-        self.builds += 1
-        self.report(f"listing the passes · build {self.builds}")
-        self._forks.timeout, dialect = self.timeout, self.session.dialect
+        self._begin("listing the passes")
+        dialect = self.session.dialect
         return failure_location.watch_build(dialect, self._forks, graph, options, fresh=True)
 
     def run_source(self, run: Callable[[], SourceRun], name: str) -> SourceRun:
@@ -142,18 +140,19 @@ class TrialRunner:
 
     def evaluate(self, graph: Graph, options: Options, inputs: Inputs) -> list[np.ndarray]:
         """Computes reference values, which is no trial, and may overlap with one."""
-        with self.overlap.waiting():
-            self.overlap.cores_to_spare.wait(_HEAD_START_SECONDS)
-        self.overlap.cores_to_spare.set()
-        return self._evaluate(self._references, graph, options, inputs)
+        last = self._last_reference  # a builder keeps none if TVM may call the user's code
+        if last is None or last.graph is not graph or last.options is not options:
+            last = self._last_reference = self._build(self._references, graph, options)
+        return self._run(self._references, last, inputs)
 
-    def _evaluate(
-        self, builder: Builder, graph: Graph, options: Options, inputs: Inputs
-    ) -> list[np.ndarray]:
+    def _build(self, builder: Builder, graph: Graph, options: Options) -> Build:
         builder.runner.timeout = self.timeout and max(self.timeout, _HOST_SECONDS)
         build = builder.build(graph, options)
         self.slowest = max(self.slowest, build.report.seconds)
-        return builder.run(build, [inputs[node.id] for node in graph.inputs])
+        return build
+
+    def _run(self, builder: Builder, build: Build, inputs: Inputs) -> list[np.ndarray]:
+        return builder.run(build, [inputs[node.id] for node in build.graph.inputs])
 
     def attempt(
         self,
@@ -161,14 +160,9 @@ class TrialRunner:
         source: Graph,
         about: str,
         options: Options | None = None,
-        keep: Sequence[str] = (),
     ) -> Trial:
-        """`source` is the graph that the subgraph was cut from. `options` default to the user's.
-
-        The values of `keep` are read too, where that takes no second run.
-        """
-        self.builds += 1
-        self.report(f"{about} · build {self.builds}")
+        """`source` is the graph that the subgraph was cut from. `options` default to the user's."""
+        self._begin(about)
         subgraph = replace(subgraph, graph=self.session.checked(source, subgraph.graph))
         started, stage, executor = time.monotonic(), "build", ""
         options = given = options or self.options
@@ -176,9 +170,7 @@ class TrialRunner:
         if options.remote is not None:
             options = replace(options, remote=replace(options.remote, timeout=self.timeout))
         try:
-            self._forks.timeout = self.timeout
             build = self._builder.build(subgraph.graph, options)
-            self.overlap.cores_to_spare.set()
             executor, self.slowest = build.plan.executor, max(self.slowest, build.report.seconds)
             if build.plan.problem is not None:
                 raise build.plan.problem
@@ -187,7 +179,7 @@ class TrialRunner:
                 # The server must be the one to end a hang, or it stays busy with it.
                 self._forks.timeout += options.remote.patience + _UPLOAD_SECONDS
             inputs = [subgraph.inputs[node.id] for node in subgraph.graph.inputs]
-            actual, stored = self._run(build, inputs, keep)
+            actual = self._builder.run(build, inputs)
         except ExplorerError as failure:
             cannot_run_here = stage == "build" and not isinstance(failure, BuildError)
             if cannot_run_here or failure.ending in ("cancelled", UNREACHABLE):
@@ -197,31 +189,19 @@ class TrialRunner:
             return replace(failed, executor=executor, options=given, build=build)
         self.slowest = max(self.slowest, time.monotonic() - started)
         trial = Trial(subgraph, "ok", actual=actual, executor=executor, options=given, build=build)
-        return self.compared(replace(trial, stored=stored))
+        return self.compared(trial)
 
-    def _run(
-        self, build: Build, inputs: list[np.ndarray], keep: Sequence[str]
-    ) -> tuple[list[np.ndarray], dict[str, np.ndarray] | None]:
-        runtime = self.session.dialect.runtime
-        if keep and runtime.WATCHES_REAL_RUN and build.options.remote is None:
-            located = buffer_values.locate(build.graph, build.plan)
-            ids = [i for i in keep if i in located]
-            read, stored = buffer_values.reader(self.session, build, ids)
+    def run_once(
+        self, graph: Graph, options: Options, about: str, job: RunJob[Result], receive: Send
+    ) -> Result:
+        """A trial whose run is `job`. See `SearchBuilder.run_once`."""
+        self._begin(about)
+        return self._builder.run_once(graph, options, job, receive)
 
-            def observe(call: Observed) -> None:
-                read(call)  # its answer would end the run early
-
-            def job(weights: Mapping[str, np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:
-                return runtime.watch(build.plan, weights, inputs, observe), stored
-
-            try:
-                if ids:
-                    return self._builder.execute(build, job)
-            except ExplorerError as failure:
-                if failure.ending in ("cancelled", "timeout"):
-                    raise
-                _log.info("Running again unwatched, in case the watching failed: %s", failure)
-        return self._builder.run(build, inputs), None
+    def _begin(self, about: str) -> None:
+        self.builds += 1
+        self.report(f"{about} · build {self.builds}")
+        self._forks.timeout = self.timeout
 
     def compared(self, trial: Trial) -> Trial:
         """A trial that ran, judged by what its subgraph expects."""

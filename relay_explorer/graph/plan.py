@@ -45,6 +45,8 @@ class Options:
     runtime: Any = None
     """On Relay, a `Runtime` or its text. None is the C++ runtime."""
     unscheduled: bool = field(default=False, repr=False, kw_only=True)
+    unoptimized: bool = field(default=False, repr=False, kw_only=True)
+    """For a search: LLVM leaves the kernels that have little to do at its opt level 0."""
     skipped_pass: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
     """For a search: as `disabled_pass`, which only holds for the members of a Sequential."""
 

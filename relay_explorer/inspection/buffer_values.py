@@ -62,18 +62,18 @@ def read_values(
 ) -> dict[str, np.ndarray]:
     """The run stops at the last step needed, so a later failure does not matter."""
     ids = list(ids)
-    observe, arrays = reader(session, build, ids)
+    observe, arrays = reader(session, build.graph, build.plan, ids)
     return order.watch(session, build, inputs, observe, arrays) if ids else {}
 
 
 def reader(
-    session: Session, build: Build, ids: Iterable[str]
+    session: Session, graph: Graph, plan: Plan, ids: Iterable[str]
 ) -> tuple[Observer, dict[str, np.ndarray]]:
     """An observer for one run, and the values that it fills in."""
-    locations = locate(build.graph, build.plan)
+    locations = locate(graph, plan)
     by_step = grouped(ids, lambda node_id: locations[node_id][0])
     arrays: dict[str, np.ndarray] = {}
-    numbers, last = iter(range(len(build.plan.steps))), max(by_step, default=0)
+    numbers, last = iter(range(len(plan.steps))), max(by_step, default=0)
 
     def observe(call: Observed) -> bool:
         number = next(numbers)

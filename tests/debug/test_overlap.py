@@ -17,13 +17,9 @@ def test_the_background_runs_only_while_the_caller_waits():
         assert result() == "done"
 
 
-def test_an_error_in_the_background_is_raised_to_the_caller_and_ends_the_head_start():
-    overlap = Overlap()
-    with overlap.in_background(lambda: 1 / 0) as result:
-        overlap.cores_to_spare.clear()
-        with pytest.raises(ZeroDivisionError):
-            result()
-        assert overlap.cores_to_spare.is_set()
+def test_an_error_in_the_background_is_raised_to_the_caller():
+    with Overlap().in_background(lambda: 1 / 0) as result, pytest.raises(ZeroDivisionError):
+        result()
 
 
 def test_an_interrupt_ends_the_background():

@@ -3,18 +3,16 @@
 import numpy as np
 import pytest
 import tvm
-import tvm_ffi
-from fault_models import normal, only, torch_around
+from fault_models import only, torch_around
+from relax_fault_models import around, swapping
 from reproducers import reproduce
 from tvm import relax
 
 import relay_explorer as rx
-from relay_explorer.debug.build_search import whole_model
 from relay_explorer.debug.model_search import ModelSearch
 from relay_explorer.debug.tolerance import Tolerance
 from relay_explorer.debug.trial_runner import TrialRunner
 
-X = normal(8, 8)
 MATMUL = """
     @T.prim_func(s_tir=True, private=True)
     def product(A: T.Buffer((8, 8), "float32"), B: T.Buffer((8, 8), "float32"), C: T.Buffer((8, 8), "float32")):
@@ -25,27 +23,6 @@ MATMUL = """
                     C[vi, vj] = T.float32(0)
                 C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj]
 """  # noqa: E501
-
-
-def around(*middle, functions="", ops=26, **options):
-    """The lines of `middle` make `b` from `a`."""
-
-    def chain(first, name, last):
-        names = [first, *(f"{name}{i}" for i in range(ops - 1)), last]
-        return [f"{names[i + 1]} = R.{('sin', 'negative')[i % 2]}({names[i]})" for i in range(ops)]
-
-    body = "\n            ".join([*chain("x", "h", "a"), *middle, *chain("b", "t", "y")])
-    text = f"""
-@I.ir_module
-class Module:{functions}
-    @R.function
-    def main(x: R.Tensor((8, 8), "float32")):
-        cls = Module
-        with R.dataflow():
-            {body}
-            R.output(y)
-        return y"""
-    return rx.explore(text, inputs=X, trust=True, **options)
 
 
 @pytest.mark.parametrize("ops", [1, pytest.param(26, marks=pytest.mark.slow)])
@@ -67,20 +44,6 @@ def test_a_group_of_nothing_but_tuples(tmp_path):
     assert (finding.kind, finding.pass_name, finding.node) == ("build-error", "FuseTIR", "pick")
     assert finding.message.endswith("has only tuples, and no op.")
     assert reproduce(finding.save(tmp_path / "bug"))[0] == 1
-
-
-def swapping(old, new):
-    @tvm.transform.module_pass(opt_level=0, name="Planted")
-    def planted(module, context):
-        def swap(call):
-            return new(call.args[0]) if getattr(call.op, "name", "") == old else call
-
-        changed = module.clone()
-        for name, function in module.functions.items():
-            changed[name] = tvm_ffi.structural_map(function, (tvm.ir.Call, swap))
-        return relax.transform.Normalize()(changed)
-
-    return planted
 
 
 @pytest.mark.slow
@@ -115,14 +78,6 @@ def test_a_pytorch_layer_that_is_imported_wrongly(exported):
     model, x = torch_around(torch.nn.AvgPool2d(2, divisor_override=1)), torch.randn(1, 4, 6, 6)
     finding = rx.explore(torch.export.export(model, (x,)) if exported else model, inputs=x).bisect()
     assert (finding.cause, finding.layer, finding.minimal) == ("import", "odd", True)
-
-
-def test_one_run_of_the_build_gives_its_outputs_and_its_inner_values():
-    ex = around("b = R.cumsum(a, axis=0)", ops=1)
-    runner = TrialRunner(ex._session, "Testing", Tolerance(), None, lambda _: None)
-    trial = whole_model(ModelSearch(runner, None).written, runner.options)
-    np.testing.assert_allclose(trial.stored["b"], np.sin(X).cumsum(0), atol=1e-5)
-    np.testing.assert_allclose(trial.actual[0], np.sin(np.sin(X).cumsum(0)), atol=1e-5)
 
 
 @pytest.mark.slow

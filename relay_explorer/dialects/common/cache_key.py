@@ -42,6 +42,7 @@ def hash_options(options: Options, *facts: object) -> str:
         instruments,
         tuning.fingerprint(options),
         options.unscheduled,
+        options.unoptimized,
         options.skipped_pass,
         deployment.text(options.executor),
         deployment.text(options.runtime),

@@ -11,9 +11,9 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 
@@ -21,7 +21,7 @@ from relay_explorer.dialects.common import kernel_code
 from relay_explorer.dialects.common.cache_key import tvm_build
 from relay_explorer.dialects.common.environment import Registries
 from relay_explorer.dialects.protocol.child import in_child
-from relay_explorer.dialects.protocol.compiler import LoweredKernel
+from relay_explorer.dialects.protocol.compiler import Jobs, LoweredKernel
 
 _log = logging.getLogger(__name__)
 _FORMAT = "lowered TIR 1"  # of cache entries
@@ -41,38 +41,76 @@ def lower(
 
     The entry holds `ir`, `tir` and the object file. The symbol in `build` must identify `ir`.
     """
-    codegen, context = tvm.get_global_func(_CODEGEN), tvm.transform.PassContext.current()
-    register = getattr(tvm, "register_global_func", None) or tvm.register_func
-    facts = _codegen_facts(registries)
-    calls: list[tuple[Any, Any, Any, Any]] = []
-
-    def postpone(module: Any, target: Any) -> Any:
-        placeholder = tvm.get_global_func("codegen.LLVMModuleCreate")(str(target), "placeholder")
-        calls.append((module, target, tvm.target.Target.current(allow_none=True), placeholder))
-        return placeholder
-
-    def entry(make_library: Callable[[], Any], scope: Any = None) -> bytes:
-        with context, scope or nullcontext():
-            library = make_library()
-        save = getattr(library, "write_to_file", None) or library.save
-        return kernel_code.pack_entry(*ir, tir, save_object=save)
-
-    register(_CODEGEN, postpone, override=True)
-    try:
-        built = build()
-    finally:
-        register(_CODEGEN, codegen, override=True)
-    if facts is None or len(calls) != 1 or built != calls[0][-1]:
+    context, facts = tvm.transform.PassContext.current(), _codegen_facts(registries)
+    built, calls = _without_codegen(build)
+    if facts is None or len(calls) != 1 or built != calls[0].placeholder:
         _log.info("A kernel is not cached, since TVM's LLVM codegen has been replaced")
-        return LoweredKernel(None, lambda: entry(build), _object_file)
-    module, target, scope, _ = calls[0]
+        return LoweredKernel(None, partial(_entry, build, context, (*ir, tir)), _object_file)
+    module, target, _, _ = call = calls[0]
     text = str(tvm.ir.save_json(module))  # exact, where a structural hash takes -0.0 for 0.0
     key = hashlib.sha256(repr((_FORMAT, facts, str(target), tir, text)).encode()).hexdigest()
     return LoweredKernel(
         None if _IMPORTED_FILE.search(text) else key,
-        lambda: entry(lambda: codegen(module, target), scope),
+        partial(_entry, call.run, context, (*ir, tir)),
         _object_file,
     )
+
+
+@in_child
+def lower_together(build: Callable[[], Any], registries: Registries) -> tuple[Any, Jobs]:
+    """As `lower`, for a whole module: what `build` returns, and by symbol the functions it lacks.
+
+    Only LLVM gets them one at a time, so every pass sees what it does in a plain build.
+    """
+    if _codegen_facts(registries) is None:
+        return build(), {}
+    context, (built, calls) = tvm.transform.PassContext.current(), _without_codegen(build)
+
+    def job(call: _Codegen, name: Any) -> LoweredKernel:
+        alone = tvm.IRModule({name: call.module[name]}, attrs=call.module.attrs)
+        make_entry = partial(_entry, call._replace(module=alone).run, context, ())
+        return LoweredKernel(None, make_entry, _object_file)
+
+    names = ((call, name) for call in calls for name in call.module.functions)
+    return built, {str(name.name_hint): partial(job, call, name) for call, name in names}
+
+
+class _Codegen(NamedTuple):
+    """A call that was put off. `scope` is the target that was entered, if any."""
+
+    module: Any
+    target: Any
+    scope: Any
+    placeholder: Any
+
+    def run(self) -> Any:
+        with self.scope or nullcontext():
+            return tvm.get_global_func(_CODEGEN)(self.module, self.target)
+
+
+def _without_codegen(build: Callable[[], Any]) -> tuple[Any, list[_Codegen]]:
+    codegen = tvm.get_global_func(_CODEGEN)
+    register = getattr(tvm, "register_global_func", None) or tvm.register_func
+    calls: list[_Codegen] = []
+
+    def postpone(module: Any, target: Any) -> Any:
+        placeholder = tvm.get_global_func("codegen.LLVMModuleCreate")(str(target), "placeholder")
+        scope = tvm.target.Target.current(allow_none=True)
+        calls.append(_Codegen(module, target, scope, placeholder))
+        return placeholder
+
+    register(_CODEGEN, postpone, override=True)
+    try:
+        return build(), calls
+    finally:
+        register(_CODEGEN, codegen, override=True)
+
+
+def _entry(make_library: Callable[[], Any], context: Any, parts: tuple[bytes, ...]) -> bytes:
+    with context:
+        library = make_library()
+    save = getattr(library, "write_to_file", None) or library.save
+    return kernel_code.pack_entry(*parts, save_object=save)
 
 
 def _object_file(entry: bytes) -> bytes:

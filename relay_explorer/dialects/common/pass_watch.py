@@ -71,7 +71,7 @@ def _instrument(listener: Listener, wrapper: Collection[str]) -> Any:
                     lowering.append(RunningPass(name, runs[name], on_tir=True, wraps=True))
                     return listener(lowering[-1])
                 if on_tir or not lowering:
-                    listener(RunningPass(name, runs[name], on_tir))
+                    listener(RunningPass(name, runs[name], on_tir, schedules=name in SCHEDULING))
             running.append(name)
 
         def run_after_pass(self, module: tvm.IRModule, info: Any) -> None:

@@ -1,7 +1,7 @@
 """Building a graph, and the code and libraries that come out of a build."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +49,8 @@ class BuildContext(Protocol):
     """Small, picklable results that this explorer's builds keep for its later ones."""
     wanted: str
     """The id of an op whose kernel the user is waiting to read, or ""."""
+    runs_next: bool
+    """Whether the plan is only for one run, in this process. It then needs no `kernels`."""
 
     def progress(self, message: str) -> None: ...
 
@@ -63,6 +65,12 @@ class BuildContext(Protocol):
 
     def guess(self, jobs: Callable[[], Jobs]) -> None:
         """As `start`, but `jobs` is called on the other core too, and only the first few begin."""
+
+    def batches(self, jobs: Jobs, *, repeatable: bool) -> Iterator[dict[str, bytes]]:
+        """Begins the jobs on all cores, in order, and gives their entries a few at a time.
+
+        Only if `runs_next`: the run then takes the entries as it needs them.
+        """
 
     def compile(self, jobs: Jobs, *, repeatable: bool = True) -> tuple[dict[str, bytes], set[str]]:
         """Each job's cache entry, and the jobs whose entry had to be compiled, in parallel.

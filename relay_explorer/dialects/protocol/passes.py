@@ -61,6 +61,7 @@ class RunningPass:
     run: int
     on_tir: bool
     wraps: bool = False
+    schedules: bool = False
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,9 @@ class Passes(Protocol):
 
     def without(self, options: Options, names: Collection[str]) -> Options:
         """The options with these optional passes switched off."""
+
+    def unoptimized(self, options: Options) -> Options | None:
+        """The same passes, with less of LLVM's optimizer. None if that would save nothing."""
 
     def as_written(self, graph: Graph, options: Options) -> list[Options]:
         """Options that build each op by itself on this CPU. Later ones let more passes help."""

@@ -43,8 +43,6 @@ Observer = Callable[[Observed], bool | None]
 class Runtime(Protocol):
     WATCHES_REAL_RUN: bool
     """Whether `watch` follows the executor that `run` uses, and does not stand in for it."""
-    RUNS_PLAIN_LOOPS: bool
-    """Whether TVM leaves a CPU's kernels without a schedule, and so on one core."""
 
     @in_child
     def run(

@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax import dpl, transform
 
 import relay_explorer as rx
+from relay_explorer.dialects.relax.internals import moved
 from relay_explorer.errors import BuildError, LoadError
 
 X = np.random.default_rng(0).standard_normal((2, 4)).astype("float32")
@@ -132,3 +133,41 @@ def test_nothing_is_offered_where_tvm_compile_fails_too():
     with pytest.raises(BuildError) as failure:
         rx.explore(model(), instruments=[Failing()]).rebuild()
     assert "tvm.compile" not in str(failure.value)
+
+
+def weighted(writes):
+    """A model with two weights, and a pipeline that may double the second in place."""
+    rng, weights = np.random.default_rng(1), []
+    builder, value = relax.BlockBuilder(), relax.Var("x", relax.TensorType((2, 4), "float32"))
+    with builder.function("main", [value]):
+        for columns in (4, 3):
+            weights.append(rng.standard_normal((4, columns)).astype("float32"))
+            value = builder.emit(relax.op.matmul(value, relax.const(weights[-1])))
+        builder.emit_func_output(value)
+
+    def pipeline(module):
+        tensor = moved.data_of(module["main"].body.blocks[0].bindings[1].value.args[1])
+        tensor.copyfrom(tensor.numpy() * (2 if writes else 1))
+        return module
+
+    return rx.explore(builder.get(), inputs=X, pipeline=pipeline), weights
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_only_weights_that_the_pipeline_leaves_alone_are_passed_as_arguments(writes):
+    ex, (first, second) = weighted(writes)
+    np.testing.assert_allclose(ex.run()[0], X @ first @ second * (1 + writes), rtol=1e-5)
+    assert len(ex.plan.program.lifted) == 2 - writes
+
+
+@pytest.mark.slow
+def test_a_pipeline_may_add_a_function_that_calls_the_entry():
+    def pipeline(module):
+        builder, x = relax.BlockBuilder(module), relax.Var("x", relax.TensorType((2, 4), "float32"))
+        with builder.function("twice", [x]):
+            builder.emit_func_output(builder.emit(module.get_global_var("main")(x)))
+        return builder.get()
+
+    ex = rx.explore(model(), inputs=X, pipeline=pipeline)
+    np.testing.assert_array_equal(ex.run()[0], run(tvm.compile(model(), "llvm"))[0])
+    assert ex.plan.program.lifted == ()

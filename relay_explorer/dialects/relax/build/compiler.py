@@ -8,7 +8,13 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from relay_explorer.dialects.common import compressed_json, kernel_code, linking, tuning
+from relay_explorer.dialects.common import (
+    compressed_json,
+    kernel_code,
+    linking,
+    machine_code,
+    tuning,
+)
 from relay_explorer.dialects.common.build_options import pass_context
 from relay_explorer.dialects.common.cache_key import (
     is_plain_llvm,
@@ -17,21 +23,27 @@ from relay_explorer.dialects.common.cache_key import (
     symbol,
 )
 from relay_explorer.dialects.common.kernel_code import Code
-from relay_explorer.dialects.common.structural_map import structural_map
 from relay_explorer.dialects.protocol import BuildContext
 from relay_explorer.dialects.protocol.compiler import Jobs, LoweredKernel
-from relay_explorer.dialects.relax.build import cache_key, kernels, pipelines, reference_kernels
+from relay_explorer.dialects.relax.build import (
+    cache_key,
+    kernels,
+    late_kernels,
+    lifting,
+    pipelines,
+    reference_kernels,
+)
 from relay_explorer.dialects.relax.build.constant_folding import ConstantFolder
 from relay_explorer.dialects.relax.build.execution_order import Schedule, no_kernel
 from relay_explorer.dialects.relax.build.external_codegens import Codegens
 from relay_explorer.dialects.relax.build.kept_folds import KeptFolds
 from relay_explorer.dialects.relax.build.options import make_target
 from relay_explorer.dialects.relax.build.replacing import Replacer
-from relay_explorer.dialects.relax.internals import moved, private_api, tir_pipeline
+from relay_explorer.dialects.relax.internals import private_api, registries, tir_pipeline
 from relay_explorer.dialects.relax.internals.fold_kernels import FoldKernels
 from relay_explorer.dialects.relax.internals.legalizers import Legalizers
 from relay_explorer.dialects.relax.ir import arrays
-from relay_explorer.dialects.relax.ir.exprs import key, with_body
+from relay_explorer.dialects.relax.ir.exprs import key
 from relay_explorer.dialects.relax.provenance.tracer import Tracer
 from relay_explorer.dialects.relax.runtime.program import Program, Signature
 from relay_explorer.errors import BuildError
@@ -63,13 +75,19 @@ class _Build:
         self.target = make_target(options)
         self.parts = linking.Parts(build_context.folder)
         # Weights become arguments of main, unless something calls main without them.
-        # The user's passes must see the real ones.
+        # The user's passes must see the real ones, so only the `originals` are lifted after them.
         self.is_stock, self.note = (
             pipelines.is_stock(options.pipeline),
             pipelines.title(options.pipeline),
         )
         self.lifts = self.is_stock and not build_context.fresh and not graph.consumers[MAIN]
         self.tracer = Tracer(graph, lifts=self.lifts, cautious=not self.is_stock)
+        # In a search, the user's TIR passes are left out of the reference, or see the whole module.
+        in_search = build_context.runs_next or reference_kernels.is_reference(options)
+        self.by_kernel = is_plain_llvm(self.target) and (in_search or not build_context.fresh)
+        self.repeatable = is_repeatable(options) and not build_context.fresh
+        lifts_later = self.by_kernel and not self.lifts
+        self.originals = lifting.OriginalWeights(self.tracer.writer) if lifts_later else None
         self.own_kernels = set(_kernel_names(self.tracer.writer.module))
         self.folding = ConstantFolder(self.tracer)
         self.codegens = Codegens(graph.partitions)
@@ -84,15 +102,17 @@ class _Build:
         self._check_signature(module)
         schedule = Schedule(self.planned or module, self.tracer, self.folding.nodes)
         names = _kernel_names(module)
-        lifted = list(schedule.constants) if self.lifts else []
-        if lifted:
-            _lift(module, self.tracer.entry, [schedule.constants[name] for name in lifted])
+        if lifted := self._liftable(module, schedule):
+            lifting.lift(module, self.tracer.entry, [schedule.constants[name] for name in lifted])
         replacer = Replacer(self.graph.replacements, self.target)
         replacer.apply(module, self.unscheduled, schedule.steps, names)
-        by_kernel = is_plain_llvm(self.target) and not self.build_context.fresh
-        tirs = (self._by_kernel if by_kernel else self._whole)(module, sorted(names))
-        by_name = self._kernels(schedule.steps, schedule.other_steps, tirs)
-        by_name = {name: replacer.described(kernel) for name, kernel in by_name.items()}
+        by_name: dict[str, Kernel] = {}
+        if self.by_kernel and self.build_context.runs_next:
+            self._during_the_run(module, sorted(names), schedule.steps)
+        else:
+            tirs = (self._by_kernel if self.by_kernel else self._whole)(module, sorted(names))
+            by_name = self._kernels(schedule.steps, schedule.other_steps, tirs)
+            by_name = {name: replacer.described(kernel) for name, kernel in by_name.items()}
         static = schedule.is_static
         return Plan(
             "graph" if static else "vm",
@@ -111,6 +131,13 @@ class _Build:
             note=self.note,
             other_steps=tuple(schedule.other_steps),
         )
+
+    def _liftable(self, module: tvm.IRModule, schedule: Schedule) -> list[str]:
+        if self.lifts:
+            return list(schedule.constants)
+        if self.originals is None or lifting.is_called(module, self.tracer.entry):
+            return []
+        return [name for name, t in schedule.constants.items() if self.originals.unchanged(t)]
 
     def _run_passes(self) -> Any:
         self.tracer.before.append(self._before_pass)
@@ -167,11 +194,8 @@ class _Build:
     def _after_pass(self, name: str, module: tvm.IRModule) -> None:
         if name == "FuseTIR" and "gpu" in self.target.keys:
             self.unscheduled = module.clone()
-        if name == "FuseTIR" and self._kernels_are_final():
-            jobs, keys = self._jobs(module, sorted(_kernel_names(module)))
-            # A longer name has more ops. Such a kernel, started last, would leave cores idle.
-            ordered = (keys[kernel] for kernel in sorted(keys, key=len, reverse=True))
-            self.build_context.start({digest: jobs[digest] for digest in ordered})
+        if name == "FuseTIR" and self._kernels_are_final() and not self.build_context.runs_next:
+            self.build_context.start(self._jobs(module, sorted(_kernel_names(module)))[0])
         if name in ("RunCodegen", "LegalizeOps", "FoldConstant", "FuseTIR"):
             self.build_context.progress(f"ran {name}")
 
@@ -194,26 +218,53 @@ class _Build:
                 identity += "'"  # an identical kernel under another name needs its own symbol
             keys[name] = digest
             jobs[digest] = partial(self._compile, name, kernel, symbol(digest))
-        return jobs, keys
+        # A longer name has more ops. Such a kernel, started last, would leave cores idle.
+        ordered = (keys[name] for name in sorted(keys, key=len, reverse=True))
+        return {digest: jobs[digest] for digest in ordered}, keys
 
     def _compile(self, name: str, kernel: tvm.IRModule, symbol: str) -> LoweredKernel:
         is_own = name in self.own_kernels
         kernel, options = reference_kernels.prepared(kernel, self.options, is_own)
-        return kernels.compile_alone(kernel, symbol, options)
+        if not self.build_context.fresh:
+            return kernels.compile_alone(kernel, symbol, options)
+        instruments = [reference_kernels.only_tvms_passes()]
+        return replace(kernels.compile_alone(kernel, symbol, options, instruments), key=None)
 
     def _by_kernel(self, module: tvm.IRModule, names: list[str]) -> dict[str, bytes]:
         """Returns each kernel's TIR. The bytecode calls a kernel by the symbol of its job's key."""
         jobs, keys = self._jobs(module, names)
         self.symbols = {name: symbol(digest) for name, digest in keys.items()}
-        entries, rebuilt = self.build_context.compile(jobs, repeatable=is_repeatable(self.options))
+        entries, rebuilt = self.build_context.compile(jobs, repeatable=self.repeatable)
         self.compiled = [name for name in names if keys[name] in rebuilt]
         tirs = {}
         for name in names:
-            tirs[name], machine_code = kernel_code.unpack_entry(entries[keys[name]])
-            self.parts.add_object(machine_code)
-            module[module.get_global_var(name)] = relax.ExternFunc(self.symbols[name])
-        self._add_executable(private_api.link_vm(module, self.target))
+            tirs[name], object_file = kernel_code.unpack_entry(entries[keys[name]])
+            self.parts.add_object(object_file)
+        self._add_bytecode(module)
         return tirs
+
+    def _during_the_run(self, module: tvm.IRModule, names: list[str], steps: list[Step]) -> None:
+        """Compiles the kernels in the order of their calls, and does not wait for them."""
+        if self.build_context.fresh:
+            plain = partial(relax.build, module, self.target, relax_pipeline=None)
+            with pass_context(self.options):
+                executable, jobs = machine_code.lower_together(plain, registries)
+            keys = {name: name for name in jobs}
+        else:
+            jobs, keys = self._jobs(module, names)
+            self.symbols = {name: symbol(digest) for name, digest in keys.items()}
+        ordered = (name for name in (*(step.kernel for step in steps), *keys) if name in keys)
+        symbols = {keys[name]: self.symbols.get(name, name) for name in ordered}
+        late_kernels.start(jobs, symbols, self.build_context, repeatable=self.repeatable)
+        if self.build_context.fresh:
+            self._add_executable(executable.mod)
+        else:
+            self._add_bytecode(module)
+
+    def _add_bytecode(self, module: tvm.IRModule) -> None:
+        for name, kernel_symbol in self.symbols.items():
+            module[module.get_global_var(name)] = relax.ExternFunc(kernel_symbol)
+        self._add_executable(private_api.link_vm(module, self.target))
 
     def _whole(self, module: tvm.IRModule, names: list[str]) -> dict[str, bytes]:
         if is_plain_llvm(self.target):
@@ -221,11 +272,8 @@ class _Build:
         self.build_context.progress("compiling kernels")
         self.compiled = names
         tirs = {name: compressed_json.dumps(self._extract(module, name)) for name in names}
-        options, instruments = self.options, []
-        if reference_kernels.is_reference(options):
-            options = reference_kernels.optimized(options)
-            instruments = [reference_kernels.only_tvms_passes()]
-        with pass_context(options, instruments):
+        options = reference_kernels.for_trial(module, self.options)
+        with pass_context(options):
             self._add_executable(relax.build(module, make_target(options), relax_pipeline=None).mod)
         return tirs
 
@@ -287,16 +335,3 @@ class _Build:
 def _kernel_names(module: tvm.IRModule) -> list[str]:
     functions = module.functions.items()
     return [str(var.name_hint) for var, f in functions if isinstance(f, tvm.tirx.PrimFunc)]
-
-
-def _lift(module: tvm.IRModule, entry: str, tensors: list[Any]) -> None:
-    """Makes these constants the last parameters of the entry, whose kernels are settled by now."""
-    function = module[entry]
-    params = {key(t): relax.Var("weight", relax.TensorType(t.shape, str(t.dtype))) for t in tensors}
-
-    def lifted(constant: Any) -> Any:
-        value = moved.data_of(constant)
-        return params.get(key(value), constant) if arrays.is_tensor(value) else constant
-
-    body = structural_map(function.body, (moved.Constant,), lifted)
-    module[entry] = with_body(function, body.blocks, body.body, list(params.values()))

@@ -45,10 +45,12 @@ def named(kernel: tvm.IRModule, symbol: str) -> tvm.IRModule:
     return tvm.IRModule({**functions, symbol: kernel[ENTRY].with_attr("global_symbol", symbol)})
 
 
-def compile_alone(kernel: tvm.IRModule, symbol: str, options: Options) -> LoweredKernel:
+def compile_alone(
+    kernel: tvm.IRModule, symbol: str, options: Options, instruments: Sequence[Any] = ()
+) -> LoweredKernel:
     """The kernel's cache entry has its TIR, then its object file."""
     build = partial(tvm.tirx.build, named(kernel, symbol), make_target(options))
-    with pass_context(options):
+    with pass_context(options, instruments):
         return machine_code.lower(build, registries, ir=(), tir=compressed_json.dumps(kernel))
 
 

@@ -1,6 +1,7 @@
-"""Kernels of the module as written, which run only a few times: compiling is much of their cost.
+"""Kernels of the module as written or of a trial, which run so rarely that compiling is most of
+their cost.
 
-Their target has LLVM's opt level 0. That is too slow for a kernel with much to do, so such a one is
+They get LLVM's opt level 0. That is too slow for a kernel with much to do, so such a one is
 optimized. Neither changes the order of any sum.
 """
 
@@ -14,6 +15,7 @@ import tvm_ffi
 from tvm import s_tir
 
 from relay_explorer.dialects.relax.build.kernels import ENTRY
+from relay_explorer.dialects.relax.build.options import make_target
 from relay_explorer.graph.plan import Options
 
 _log = logging.getLogger(__name__)
@@ -32,8 +34,9 @@ def is_reference(options: Options) -> bool:
     return options.unscheduled and isinstance(target, str) and target.endswith(_UNOPTIMIZED)
 
 
-def optimized(options: Options) -> Options:
-    return replace(options, target=str(options.target).removesuffix(_UNOPTIMIZED))
+def _optimized(options: Options) -> Options:
+    """Level 3 would unroll loops, which takes longer than it saves."""
+    return replace(options, target=str(options.target).replace(_UNOPTIMIZED, " -opt-level=2"))
 
 
 def only_tvms_passes() -> Any:
@@ -50,31 +53,36 @@ def only_tvms_passes() -> Any:
 def prepared(kernel: tvm.IRModule, options: Options, is_own: bool) -> tuple[tvm.IRModule, Options]:
     """What to compile. The user's own PrimFunc keeps its loops, whose axes may be mislabelled."""
     if not is_reference(options):
-        return kernel, options
+        return kernel, for_trial(kernel, options)
     if is_own:
-        return kernel, optimized(options)
-    iterations = _iterations(kernel[ENTRY])
+        return kernel, _optimized(options)
+    iterations = _iterations(kernel[ENTRY].body)
     if iterations < math.inf:  # the types settle its arguments, and the checks are most of its code
         options = replace(options, config={**options.config, "tirx.disable_assert": True})
     if iterations < _MANY_ITERATIONS:
         return kernel, options
-    return _interleaved(kernel), optimized(options)
+    return _interleaved(kernel), _optimized(options)
 
 
-def _iterations(function: Any) -> float:
+def for_trial(module: tvm.IRModule, options: Options) -> Options:
+    """The options to compile this module's kernels with."""
+    kernels = (f for f in module.functions.values() if isinstance(f, tvm.tirx.PrimFunc))
+    if not options.unoptimized or any(_iterations(f.body) >= _MANY_ITERATIONS for f in kernels):
+        return options
+    return replace(options, target={**make_target(options).export(), "opt-level": 0})
+
+
+def _iterations(statement: Any) -> float:
     """Of its longest loop nest. Infinite if a size is not known."""
-    most = 1.0
+    counts = [1.0]
 
-    def measure(loop: Any) -> None:
-        nonlocal most
-        count = 1.0
-        while isinstance(loop, tvm.tirx.For):
-            is_known = isinstance(loop.extent, tvm.tirx.IntImm)
-            count, loop = count * (int(loop.extent) if is_known else math.inf), loop.body
-        most = max(most, count)
+    def measure(loop: Any) -> Any:
+        is_known = isinstance(loop.extent, tvm.tirx.IntImm)
+        counts.append((int(loop.extent) if is_known else math.inf) * _iterations(loop.body))
+        return tvm_ffi.WalkResult.SKIP
 
-    tvm_ffi.structural_walk(function.body, (tvm.tirx.For, measure))
-    return most
+    tvm_ffi.structural_walk(statement, (tvm.tirx.For, measure), order="pre")
+    return max(counts)
 
 
 def _interleaved(kernel: tvm.IRModule) -> tvm.IRModule:
@@ -87,6 +95,7 @@ def _interleaved(kernel: tvm.IRModule) -> tvm.IRModule:
             first = sums.index(True) if any(sums) else 0
             if first and all(sums[first:]) and len(loops) == len(sums):
                 schedule.reorder(*loops[first:], loops[first - 1])
+                schedule.decompose_reduction(block, loops[first])
     except Exception:
         _log.info("A kernel of the module as written keeps the order of its loops", exc_info=True)
         return kernel

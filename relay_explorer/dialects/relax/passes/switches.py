@@ -6,6 +6,7 @@ from dataclasses import replace
 from tvm import relax
 
 from relay_explorer.dialects.common import known_passes, pass_watch
+from relay_explorer.dialects.common.cache_key import is_plain_llvm
 from relay_explorer.dialects.protocol.child import in_child
 from relay_explorer.dialects.protocol.passes import RunningPass
 from relay_explorer.dialects.relax.build import portable_options, reference_kernels
@@ -37,7 +38,8 @@ def watch(listener: Callable[[RunningPass | None], None]) -> None:
 
 
 def is_known(name: str) -> bool:
-    return known_passes.is_known(name, registries, (*_NEEDED, *dir(relax.transform)))
+    listed = (*_NEEDED, *_TIR_OPTIMIZATIONS, *dir(relax.transform))
+    return known_passes.is_known(name, registries, listed)
 
 
 def is_optional(name: str, graph: Graph, options: Options) -> bool:
@@ -57,6 +59,10 @@ def without(options: Options, names: Collection[str]) -> Options:
     return replace(
         options, config={**options.config, **config}, disabled_pass=tuple(dict.fromkeys(disabled))
     )
+
+
+def unoptimized(options: Options) -> Options | None:
+    return replace(options, unoptimized=True) if is_plain_llvm(make_target(options)) else None
 
 
 def as_written(graph: Graph, options: Options) -> list[Options]:

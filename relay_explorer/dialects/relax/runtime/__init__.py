@@ -8,7 +8,6 @@ from relay_explorer.dialects.relax.runtime.stepping import watch
 from relay_explorer.graph.plan import BufferValue
 
 WATCHES_REAL_RUN = True
-RUNS_PLAIN_LOOPS = True
 
 
 def in_own_layout(array: np.ndarray, value: BufferValue) -> np.ndarray:

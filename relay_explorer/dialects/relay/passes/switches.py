@@ -73,6 +73,10 @@ def without(options: Options, names: Collection[str]) -> Options:
     )
 
 
+def unoptimized(options: Options) -> Options | None:
+    return None
+
+
 def as_written(graph: Graph, options: Options) -> list[Options]:
     """The generic definitions share no code with a CPU's, but a few ops have none."""
     host = host_target()

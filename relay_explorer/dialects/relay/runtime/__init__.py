@@ -12,7 +12,6 @@ from relay_explorer.graph.input_values import InputFunction
 from relay_explorer.graph.plan import BufferValue, Plan
 
 WATCHES_REAL_RUN = False
-RUNS_PLAIN_LOOPS = False
 
 
 def run(plan: Plan, weights: Weights, inputs: Arrays) -> Arrays:
