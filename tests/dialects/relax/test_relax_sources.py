@@ -126,6 +126,17 @@ def test_bools_and_small_integers_accumulate_in_int64():
     assert [o.tolist() for o in outputs] == [[1, 2, 2], [100, 200, 200], [100, 10000, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.slow)])
+def test_convolutions_and_products_stay_in_half_precision(dtype):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv1d(2, 3, 2), torch.nn.Linear(4, 4), torch.nn.Linear(4, 2, bias=False)
+    model = torch.nn.Sequential(*layers).eval().to(getattr(torch, dtype))
+    x = torch.randn(1, 2, 5).to(getattr(torch, dtype))
+    (output,) = rx.explore(model, inputs=x).run()
+    assert output.dtype.name == dtype
+    assert_allclose(output.astype("float32"), model(x).detach().float(), rtol=1e-2)
+
+
 def test_what_relax_cannot_import_is_named():
     class Odd(torch.nn.Module):
         def forward(self, x):
