@@ -19,6 +19,7 @@ from tvm.relay.prelude import Prelude
 import relay_explorer as rx
 from relay_explorer.build.fork_runner import ForkRunner
 from relay_explorer.dialects import remote
+from relay_explorer.dialects.relay.internals import registries
 from relay_explorer.graph.tensors import Tensor
 
 X = np.float32([0, 1])
@@ -159,6 +160,26 @@ def test_a_child_does_not_inherit_the_lock_of_another_threads_tvm_error():
         (thread := threading.Thread(target=raise_errors)).start()
         assert runner.run(lambda _: hasattr(x, "absent"), "The job", rx.RunError) is False
         thread.join()
+
+
+def test_a_cell_may_replace_an_op_attribute_while_another_thread_reads_the_registry():
+    reader = threading.Thread(target=registries.ops_with, args=["TOpPattern"])
+
+    class Rule:
+        def __call__(self, call):
+            return True
+
+        def __del__(self):  # TVM holds the registry's lock meanwhile
+            reader.start()
+            time.sleep(0.1)
+
+    def replace_rule(_):
+        tvm.ir.register_op_attr("add", "target.replaced", Rule())
+        relay.op.get("add").reset_attr("target.replaced")
+        reader.join()
+        return "done"
+
+    assert ForkRunner(10).run(replace_rule, "The job", rx.RunError) == "done"
 
 
 def test_a_patterns_variable_needs_no_annotation():

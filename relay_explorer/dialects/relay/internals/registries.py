@@ -4,6 +4,7 @@ A reference that TVM returns here is never released, so no other object can get 
 """
 
 import ctypes
+import threading
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -16,7 +17,8 @@ from relay_explorer.dialects.common.environment import intrinsic_keys, words
 from relay_explorer.dialects.relay.internals.c_api import address, wrap
 
 _NULL, _OBJECT, _FUNCTION, _STRING = 4, 8, 10, 11
-_API = ctypes.PyDLL(_LIB._name, handle=_LIB._handle)  # keeps the GIL, so no thread forks meanwhile
+# Keeps the GIL, which a busy thread would otherwise take for 5 ms at each of thousands of calls.
+_API = ctypes.PyDLL(_LIB._name, handle=_LIB._handle)
 _STRATEGY = "FTVMStrategy"
 _RELAY_KEYS = (
     *(_STRATEGY, "FTVMCompute", "FShapeFunc", "FTVMLegalize", "FTVMAlterOpLayout"),
@@ -97,7 +99,9 @@ def _call_each(name: str, objects: list[int], key: str = "") -> list[tuple[int, 
     result, kind = ctypes.c_int64(), ctypes.c_int()
     arguments = (values, (ctypes.c_int * 2)(_OBJECT, _STRING), 2 if key else 1)
     call = (ctypes.c_void_p(address(function)), *arguments, *map(ctypes.byref, (result, kind)))
-    rows, invoke = [], _API.TVMFuncCall
+    # A cell that replaces an op's attribute waits for the GIL while it holds the registry's lock.
+    runs_cells = threading.current_thread() is threading.main_thread()
+    rows, invoke = [], (_API if runs_cells else _LIB).TVMFuncCall
     for obj in objects:
         values[0] = obj
         if failure := invoke(*call):
