@@ -29,6 +29,7 @@ class Finding:
     `inputs`, it gives `actual` where the reference gives `expected`. `minimal` is false if fewer
     ops might fail too, and `notes` then say why. `remedy`, if any, avoids the fault. `details` is
     what the failing process printed. `custom_check` is true if a check replaced the tolerances.
+    `needs` names the user's own code in the build, which the reproducer cannot hold.
     """
 
     def __init__(self, runner: TrialRunner, diagnosis: Diagnosis) -> None:
@@ -47,6 +48,7 @@ class Finding:
         self.custom_check = runner.tolerance.check is not None
         self.notes, self.remedy = diagnosis.notes, diagnosis.remedy
         self.pass_name, self.kernel = diagnosis.pass_name, diagnosis.kernel
+        self.needs = diagnosis.needs
         failing = [] if self.ok else partitions.in_order(graph)
         self.cause = diagnosis.cause or ("partition" if failing else None)
         self.partitions = tuple(map(partitions.name_of, failing))
@@ -124,7 +126,7 @@ class Finding:
             raise ExplorerError("No fault was found, so there is nothing to reproduce.")
         about = {"summary": repr(self), "backends": self._backends, **self._settings}
         about.update(partition=self.partition, nodes=self.nodes, ops=self.ops, cause=self.cause)
-        about.update(pass_name=self.pass_name, layer=self.layer, needs=self._diagnosis.needs)
+        about.update(pass_name=self.pass_name, layer=self.layer, needs=self.needs)
         files = reproducer.files(self._session, self._trial, about)
         return files | ({"codegen.pickle": self._codegen} if codegen and self._codegen else {})
 

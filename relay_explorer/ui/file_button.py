@@ -31,11 +31,9 @@ class FileButton:
     `done` is the message after a write, with `{}` for the path that `write` returned.
     """
 
-    def __init__(
-        self, label: str, verb: str, default: str, files: Sequence[str] = (), done: str = "Wrote {}"
-    ) -> None:
+    def __init__(self, label: str, verb: str, default: str, files: Sequence[str] = ()) -> None:
         self._label, self._verb, self._default, self._files = label, verb, default, files
-        self._name, self._done = default, done
+        self._name, self.done = default, "Wrote {}"
         self._written: Stamps = {}
         self._notice = Notice()
 
@@ -93,7 +91,7 @@ class FileButton:
                 self._written |= self._stamps(path)
             finally:
                 del _being_written[real]
-            message = self._done.format(written)
+            message = self.done.replace("{}", str(written), 1)
             if origin.change(ctx.ex.origin) in ("", "the build"):  # an export may rebuild
                 self._notice.set(ctx.ex, blocks.note(message, "good"))
             else:

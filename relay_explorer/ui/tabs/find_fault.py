@@ -42,8 +42,7 @@ class FindFaultSection(Tab):
         self._settings: dict[str, Any] = {}
         self._check = next(iter(_CHECKS))
         self._show_settings = False
-        done = "Saved. To run it: python {}"
-        self._save = FileButton("Folder", "Save reproducer", "reproducer", reproducer.FILES, done)
+        self._save = FileButton("Folder", "Save reproducer", "reproducer", reproducer.FILES)
 
     def subject(self, ctx: Context) -> str:
         return ""
@@ -145,6 +144,8 @@ class FindFaultSection(Tab):
         verdict = f"{_VERDICTS[finding.kind]}: {finding.message}"
         if finding.cause not in (None, "partition"):
             verdict, notes = f"{finding.headline}.", [blocks.text(finding.message), *notes]
+        setup = f" setup.py, with a file of yours that sets up {finding.needs}."
+        self._save.done = "Saved. To run it: python {}" + setup * bool(finding.needs)
         fix = remedy and blocks.button(
             remedy.label, lambda: ctx.ex.apply_remedy(finding), hint=remedy.call.python(brief=True)
         )
