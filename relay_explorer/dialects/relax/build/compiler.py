@@ -84,11 +84,14 @@ class _Build:
         self.tracer = Tracer(graph, lifts=self.lifts, cautious=not self.is_stock)
         # In a search, the user's TIR passes are left out of the reference, or see the whole module.
         in_search = build_context.runs_next or reference_kernels.is_reference(options)
-        self.by_kernel = is_plain_llvm(self.target) and (in_search or not build_context.fresh)
+        self.own_kernels = set(_kernel_names(self.tracer.writer.module))
+        # The pipeline exports a PrimFunc that another calls, which changes how it takes arguments.
+        calls = any(kernels.callees(self.tracer.writer.module, name) for name in self.own_kernels)
+        self.separable = is_plain_llvm(self.target) and not calls
+        self.by_kernel = self.separable and (in_search or not build_context.fresh)
         self.repeatable = is_repeatable(options) and not build_context.fresh
         lifts_later = self.by_kernel and not self.lifts
         self.originals = lifting.OriginalWeights(self.tracer.writer) if lifts_later else None
-        self.own_kernels = set(_kernel_names(self.tracer.writer.module))
         self.folding = ConstantFolder(self.tracer)
         self.codegens = Codegens(graph.partitions)
         self.planned: tvm.IRModule | None = None
@@ -201,7 +204,7 @@ class _Build:
 
     def _kernels_are_final(self) -> bool:
         """Whether, once fused, they are likely to be compiled alone and as they are."""
-        plain = is_plain_llvm(self.target) and is_repeatable(self.options)
+        plain = self.separable and is_repeatable(self.options)
         return plain and self.lifts and not self.graph.replacements and not tuning.current()
 
     def _extract(self, module: tvm.IRModule, name: str) -> Any:
@@ -267,7 +270,7 @@ class _Build:
         self._add_executable(private_api.link_vm(module, self.target))
 
     def _whole(self, module: tvm.IRModule, names: list[str]) -> dict[str, bytes]:
-        if is_plain_llvm(self.target):
+        if self.separable:
             self.build_context.renew(lambda: self._jobs(module, names)[0])
         self.build_context.progress("compiling kernels")
         self.compiled = names

@@ -26,16 +26,16 @@ ENTRY = "kernel"
 _PREAMBLE = re.compile(r"\A(#.*\n|\n)*|\n+# Metadata omitted.*\Z")
 
 
+def callees(module: tvm.IRModule, name: str) -> list[str]:
+    names: list[str] = []
+    collect = (tvm.ir.GlobalVar, lambda var: names.append(str(var.name_hint)))
+    tvm_ffi.structural_walk(module[name].body, collect)
+    return names
+
+
 def extract(module: tvm.IRModule, name: str, may_call: bool = True) -> tvm.IRModule:
     """A module of this PrimFunc, renamed to ENTRY, and of the functions that it calls."""
-
-    def callees(caller: str) -> list[str]:
-        names: list[str] = []
-        collect = (tvm.ir.GlobalVar, lambda var: names.append(str(var.name_hint)))
-        tvm_ffi.structural_walk(module[caller].body, collect)
-        return names
-
-    *helpers, _ = post_order([name], callees) if may_call else [name]
+    *helpers, _ = post_order([name], partial(callees, module)) if may_call else [name]
     functions = {module.get_global_var(n): module[n].without_attr("global_symbol") for n in helpers}
     return tvm.IRModule({**functions, ENTRY: module[name].without_attr("global_symbol")})
 
