@@ -16,7 +16,7 @@ from relay_explorer.build.temp_folder import TempFolder
 from relay_explorer.dialects.protocol import Dialect
 from relay_explorer.dialects.protocol.passes import RunningPass
 from relay_explorer.errors import BuildError, ExplorerError
-from relay_explorer.graph import isolation
+from relay_explorer.graph import control_flow, isolation
 from relay_explorer.graph.bisection_search import minimize
 from relay_explorer.graph.edits.calls import Call
 from relay_explorer.graph.nodes import Graph
@@ -88,9 +88,10 @@ def watch_build(
     return watched
 
 
-def main_op(graph: Graph, ids: Sequence[str]) -> str:
-    """Of ops that fail together, the one to name: the user's own kernel, or else the last."""
-    return next((i for i in ids if graph.nodes[i].op.startswith("call_tir")), ids[-1])
+def main_op(units: isolation.Units, chosen: Sequence[str]) -> str:
+    """Of units that fail together, the op to name: the user's own kernel, or else the last."""
+    own = (i for i in units.ops(chosen) if units.graph.nodes[i].op.startswith("call_tir"))
+    return next(own, None) or units.last_op(chosen)
 
 
 def kernel_op(step: Step, ids: Sequence[str]) -> str | None:
@@ -127,8 +128,8 @@ def locate(
     whole = watch_build(dialect, runner, graph, options)
     if whole.failure is None or (whole.culprit is None and (graph.partitions or failure.node)):
         return
-    units, deadline = isolation.Units(graph), time.monotonic() + _SECONDS
-    smallest, ops, advice = graph, [], ""
+    deadline, smallest, advice = time.monotonic() + _SECONDS, graph, ""
+    ops: list[str] = []
     # A build whose shortcuts fail starts again without them, and may get past the pass at first.
     until = whole.culprit if whole.culprit and whole.passes.count(whole.culprit) == 1 else None
 
@@ -142,10 +143,21 @@ def locate(
         smallest = cut if same else smallest
         return same
 
+    def narrow(units: isolation.Units) -> None:
+        nonlocal ops
+        chosen = minimize(units.ids, lambda some: fails(units.cut(some)[0]))
+        ops, failure.node = units.ops(chosen), main_op(units, chosen)
+        node = control_flow.last(smallest)
+        if node and any(map(fails, control_flow.without(smallest, node))):
+            inner = isolation.Units(smallest)
+            if inner.ids:
+                narrow(inner)
+
     try:
+        units = isolation.Units(graph)
         no_op = isolation.isolate(graph, [graph.inputs[0].id], ()) if graph.inputs else None
         if failure.node is None and units.ids and not (no_op and fails(no_op)):
-            ops = units.ops(minimize(units.ids, lambda chosen: fails(units.cut(chosen)[0])))
+            narrow(units)
     except (_Enough, ExplorerError) as problem:
         if getattr(problem, "ending", None) == "cancelled":
             raise
@@ -161,8 +173,7 @@ def locate(
 
 def _reword(failure: BuildError, graph: Graph, ops: list[str], advice: str) -> None:
     places = [f"in {failure.pass_name}"] if failure.pass_name else []
-    if ops:
-        failure.node = main_op(graph, ops)
+    if ops and failure.node is not None:
         layer = graph.nodes[failure.node].layer
         places.append(f"at {isolation.named(graph, ops)}" + f" of layer {layer}" * bool(layer))
     if failure.node is not None and failure.node in graph.nodes:

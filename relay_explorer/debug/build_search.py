@@ -10,11 +10,11 @@ from relay_explorer.debug.diagnosis import Diagnosis
 from relay_explorer.debug.pass_search import PassSearch
 from relay_explorer.debug.subgraphs import Output, Subgraph, Values
 from relay_explorer.debug.trial_runner import Trial
-from relay_explorer.debug.whole_model import SuddenDifference, finished, stored_values
+from relay_explorer.debug.whole_model import SuddenDifference, finished, stored_values, whole_model
 from relay_explorer.errors import ExplorerError
-from relay_explorer.graph import isolation
+from relay_explorer.graph import control_flow, isolation
 from relay_explorer.graph.bisection_search import minimize
-from relay_explorer.graph.nodes import MAIN
+from relay_explorer.graph.nodes import MAIN, Node
 from relay_explorer.graph.plan import Options
 from relay_explorer.graph.types import array_types
 
@@ -33,22 +33,56 @@ class BuildSearch:
         self.chosen: Sequence[str] = self.units.ids
         self._values: Values = {}
         self._compares, self._made_up = True, False
-        self._sound: set[tuple[tuple[str, ...], str]] = set()
+        self._passed: set[tuple[tuple[str, ...], str]] = set()
         self._notes: list[str] = []
 
     def run(self, whole: Trial) -> Diagnosis:
         """`whole` is the result of `whole_model`."""
-        if not self._narrow_sudden_difference(whole):
-            self.best = whole = finished(self.written, self.options, whole)
-            if whole.kind != "ok":
-                self._narrow_failure()
-            elif not self._narrow_mismatch():
-                return Diagnosis(self.best, notes=(*self._notes, *self.written.unchecked))
-        search = PassSearch(self.written, self.best, self.options, whole.build)
-        diagnosis = search.diagnosis(self.units.ops(self.chosen))
+        whole = self._narrow(whole)
+        if self.best.kind == "ok":
+            return Diagnosis(self.best, notes=(*self._notes, *self.written.unchecked))
+        last = self
+        while inner := last._inside_control_flow():
+            last = inner
+        search = PassSearch(last.written, last.best, self.options, whole.build)
+        diagnosis = search.diagnosis(last.chosen)
         if self._made_up:  # a remedy that works on such values may not work on the real ones
             diagnosis = replace(diagnosis, remedy=None)
         return replace(diagnosis, notes=(*self._notes, *diagnosis.notes))
+
+    def _narrow(self, whole: Trial) -> Trial:
+        """Sets `best` and `chosen`. Returns `whole`, made again if it had to be finished."""
+        if not self._narrow_sudden_difference(whole):
+            self.best = whole = finished(self.written, self.options, whole)
+            if whole.kind == "ok":
+                self._narrow_mismatch()
+            else:
+                self._narrow_failure()
+        return whole
+
+    def _inside_control_flow(self) -> "BuildSearch | None":
+        """A search of the failing ops without an `if` or a call, if they fail so too."""
+        cut, inputs = self.best.subgraph.graph, self.best.subgraph.inputs
+        if (node := control_flow.last(cut)) is None:
+            return None
+        try:
+            for graph in control_flow.without(cut, node, self._condition(node)):
+                written = AsWritten(self.runner, self.runner.session.typed(graph, cut), inputs)
+                search = BuildSearch(written, self.options)
+                search._narrow(whole_model(written, self.options))
+                if search.chosen and search.best.signature == self.best.signature:
+                    return search
+        except ExplorerError as failure:
+            self.runner.raise_if_cancelled()
+            _log.info("The ops inside %s were not searched: %s", node.id, failure)
+        return None
+
+    def _condition(self, node: Node) -> bool | None:
+        """That of an `if`. None for a failed build, which either branch may cause."""
+        if node.kind != "if" or self.best.stage == "build":
+            return None
+        cut = isolation.isolate(self.best.subgraph.graph, node.inputs[:1], ())
+        return bool(self.written.run(cut, self.best.subgraph.inputs)[0])
 
     def _narrow_failure(self) -> None:
         self._compares = False
@@ -62,8 +96,8 @@ class BuildSearch:
             self._values = reference.random_values(self.graph, list(self.units.tensors))
         minimize(self.units.ids, self._reproduces)
 
-    def _narrow_mismatch(self) -> bool:
-        """Returns whether there is one. The ops around the first wrong value are tried first."""
+    def _narrow_mismatch(self) -> None:
+        """If there is one. The ops around the first wrong value are tried first."""
         written, whole = self.written, self.best
         self._values = written.values
         built = stored_values(self.runner, whole, self.units.ids)
@@ -79,23 +113,24 @@ class BuildSearch:
             most = len(near) if overall.kind != "ok" else min(len(near), _LAST_WINDOW)
             while True:
                 if self._narrow_to(near[:size], suspects[0]):
-                    return True
+                    return
                 if size >= most:
                     break
                 size *= 2
             self.best = overall
             if not all(errors[i].ok for i in outputs) and overall.kind != "ok":
                 self._notes.append("It shows only in the whole model.")
-                return True
+                return
             self._notes.append(f"The buffer of {suspects[0]} differs, but no cut reproduces that.")
-        largest = max(errors[i].max_abs_error for i in outputs)
-        message = self.runner.tolerance.passed("The build", NAME, largest)
+        subject, judged = "The build", outputs
         if overall.kind != "ok" and not suspects:
+            subject, judged = "On its own operands, each op", list(errors)
             self._notes.append(
                 f"Rounding adds up, though: in the model's output, {overall.message}"
             )
+        largest = max(errors[i].max_abs_error for i in judged)
+        message = self.runner.tolerance.passed(subject, NAME, largest)
         self.best = replace(overall, kind="ok", stage="", message=message)
-        return False
 
     def _narrow_sudden_difference(self, whole: Trial) -> bool:
         """Tries the kernel of such a value, before all later ops are computed again."""
@@ -116,8 +151,8 @@ class BuildSearch:
     def _narrow_to(self, units: Sequence[str], shown: str) -> bool:
         """Whether these units fail. If so, `chosen` becomes the fewest of them that do."""
         window = tuple(i for i in self.units.ids if i in units)
-        if (window, shown) in self._sound or not self._reproduces(window, shown):
-            self._sound.add((window, shown))
+        if (window, shown) in self._passed or not self._reproduces(window, shown):
+            self._passed.add((window, shown))
             return False
         minimize(window, lambda chosen: self._reproduces(chosen, shown))
         return True

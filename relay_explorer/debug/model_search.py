@@ -128,15 +128,16 @@ class ModelSearch:
 
     def _unexplained(self, first: str, expected: list[Any], message: str) -> Diagnosis:
         graph, ops = self.written.graph, tuple(self.written.units.ops([first]))
+        node = self.written.units.last_op([first])
         cut = self.session.typed(isolation.isolate(graph, [first], ()), graph)
         subgraph = Subgraph(cut, self.inputs, [Output(MAIN, first)] * len(expected), expected)
         trial: Trial = self.runner.attempt(subgraph, cut, "saving the first difference")
         return Diagnosis(
             replace(trial, kind="mismatch", stage="run", message=f"{message}."),
             "kernel",
-            f"The two builds first differ at {isolation.named(graph, ops[-1:])}",
+            f"The two builds first differ at {isolation.named(graph, [node])}",
             ops,
-            ops[-1],
+            node,
             layer=graph.nodes[first].layer or None,
             minimal=False,
             notes=("Each agrees with its module as written, op by op: their errors add up.",),

@@ -8,7 +8,7 @@ search finds the first that brings the fault.
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 from relay_explorer.build import failure_location
@@ -51,21 +51,30 @@ class PassSearch:
         self._is_tvms = cache(self._passes.is_known)
         self._notes: list[str] = []
 
-    def diagnosis(self, ops: Sequence[str]) -> Diagnosis:
-        switch, trial = self._blame(), self.failing
+    def diagnosis(self, chosen: Sequence[str]) -> Diagnosis:
+        """`chosen` are the units of `failing`."""
+        switch, trial, units = self._blame(), self.failing, self.written.units
+        ops = units.ops(chosen)
         wrong = [
             output.node
             for output, error in zip(trial.subgraph.outputs, trial.differences, strict=False)
             if not error.ok
         ]
-        node = failure_location.main_op(self.graph, ops)
-        node = self.written.units.ops(wrong[:1])[-1] if wrong else node
+        node = units.last_op(wrong[:1]) if wrong else failure_location.main_op(units, chosen)
+        if switch and switch.kind == "schedule":
+            node = self._replaced_op([node, *ops]) or node
+        elif switch and switch.kind == "pipeline":
+            switch = replace(switch, name=self._pass_of_pipeline())
         in_graph = switch is not None and switch.kind in ("graph pass", *_SUBJECTS)
         step = None if in_graph else self._step_of(node)
         kernel = None if step is None or step.kernel == NOP else step.kernel
         if step and switch and switch.kind == "schedule" and len({*ops} & {*step.nodes}) > 1:
             node = failure_location.kernel_op(step, ops) or node
             self._notes.append("A schedule is for a whole kernel, so any of its ops may be wrong.")
+        if step and wrong and len({self._step_number(trial.build, i) for i in ops} - {None}) > 1:
+            self._notes.append(
+                "It takes several kernels to show, so one may be overwriting another's values."
+            )
         return Diagnosis(
             trial,
             "pass" if in_graph else "kernel",
@@ -141,6 +150,33 @@ class PassSearch:
         count = bisect_left(range(most), True, low, high, key=fails)
         return count, with_first(count - 1) if count else None
 
+    def _replaced_op(self, ops: Sequence[str]) -> str | None:
+        """The first whose kernel is the user's, if all is well with TVM's own kernels."""
+        replaced = (i for i in ops if any(r.is_for([i]) for r in self.graph.replacements))
+        return op if (op := next(replaced, None)) and self._passes_unreplaced else None
+
+    @cached_property
+    def _passes_unreplaced(self) -> bool:
+        plain = self.failing.subgraph.graph.with_replacements(())
+        own = replace(self.failing.subgraph, graph=plain)
+        return self.runner.attempt(own, plain, "trying TVM's own kernel", self.options).kind == "ok"
+
+    def _pass_of_pipeline(self) -> str:
+        """Cuts the pipeline short, to find a pass that cannot be switched off. "" if unknown."""
+        shorter = self._passes.shorter_pipelines(self.options)
+
+        @cache
+        def ending_at(index: int) -> Trial:
+            about = f"finding the pass: trying {index} of the pipeline's {len(shorter) - 1}"
+            return self._attempt(shorter[index][1], about)
+
+        def fails(index: int) -> bool:
+            return ending_at(index).signature == self.failing.signature
+
+        first = bisect_left(range(len(shorter)), True, key=fails)
+        is_found = 0 < first < len(shorter) and ending_at(first - 1).kind == "ok"
+        return shorter[first][0] if is_found else ""
+
     def _options_without(self, options: Options, switches: Sequence[_Switch]) -> Options:
         kinds = {switch.kind for switch in switches}
         if "target" in kinds:
@@ -193,11 +229,8 @@ class PassSearch:
             choices = [(f"Build for {portable.target}", portable)]
         if switch.kind in ("pipeline", "graph pass") and options.pipeline is not None:
             choices.append(("Use the default pipeline", replace(options, pipeline=None)))
-        if switch.kind == "schedule" and any(r.is_for([node]) for r in self.graph.replacements):
-            plain = subgraph.graph.with_replacements(())
-            own = replace(subgraph, graph=plain)
-            if self.runner.attempt(own, plain, "trying TVM's own kernel", options).kind == "ok":
-                return Remedy("Restore TVM's kernel", Call("reset_kernel", (node,)))
+        if switch.kind == "schedule" and self._replaced_op([node]):
+            return Remedy("Restore TVM's kernel", Call("reset_kernel", (node,)))
         for label, other in choices:
             if self.runner.attempt(subgraph, subgraph.graph, "trying a remedy", other).kind == "ok":
                 return Remedy(label, failure_location.options_call(options, other))
@@ -206,9 +239,11 @@ class PassSearch:
         return None
 
     def _step_of(self, node: str) -> Step | None:
-        plan = self.model.plan if self.model else None
-        step = plan.main_step(node, self.graph.nodes[node].op) if plan else None
-        return None if plan is None or step is None else plan.steps[step]
+        number = self._step_number(self.model, node)
+        return None if self.model is None or number is None else self.model.plan.steps[number]
+
+    def _step_number(self, build: Build | None, node: str) -> int | None:
+        return build.plan.main_step(node, self.graph.nodes[node].op) if build else None
 
     def _headline(self, switch: _Switch | None, node: str, kernel: str | None) -> str:
         op, trial = isolation.named(self.graph, [node]), self.failing

@@ -42,12 +42,13 @@ def against_source(written: AsWritten, source: SourceModel) -> Diagnosis:
             notes.append(f"The largest error is at {where}, whose values reach {size:.3g}.")
         return Diagnosis(trial, notes=tuple(notes))
     ops = written.units.ops([wrong], paired.values)
+    node = written.units.last_op([wrong], paired.values)
     made = paired.layers.get(wrong)
     layers = list(dict.fromkeys(filter(None, (graph.nodes[i].layer for i in ops))))
     layer = graph.nodes[wrong].layer or next(iter(made.made_by if made else layers[::-1]), None)
     others = [name for name in layers if name != layer]
     trial = mismatch(written, wrong, paired.values, errors[wrong])
-    what = f"layer {layer}" if layer else isolation.named(graph, ops[-1:])
+    what = f"layer {layer}" if layer else isolation.named(graph, [node])
     what += f" ({made.op})" if made and made.op and layer in made.made_by[:2] else ""
     notes = [*paired.notes]
     if others:
@@ -60,7 +61,7 @@ def against_source(written: AsWritten, source: SourceModel) -> Diagnosis:
         "import",
         headline,
         tuple(ops),
-        ops[-1],
+        node,
         layer=layer,
         minimal=not others,
         notes=tuple(notes),

@@ -70,11 +70,12 @@ class Units:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, nodes = graph, graph.nodes
+        in_both_branches: dict[str, list[str]] = {}
 
         def always_needed(node_id: str) -> Sequence[str]:
             node = nodes[node_id]
             if node.kind in ("if", "match"):
-                return node.inputs[:1]
+                return (node.inputs[0], *in_both_branches.get(node_id, ()))
             if node.kind == "let":
                 return node.inputs[1:]
             return () if node.kind == "function" else node.inputs
@@ -83,6 +84,9 @@ class Units:
         for node in graph.order:
             if not varying.isdisjoint(node.references):
                 varying.add(node.id)
+            if node.kind == "if" and node.scope == MAIN:
+                first, second = (post_order([i], always_needed) for i in node.inputs[1:])
+                in_both_branches[node.id] = list(filter(set(second).__contains__, first))
         self.returned = set(outputs(graph))
         self.ids = [
             i
@@ -103,6 +107,12 @@ class Units:
     def ops(self, ids: Sequence[str], stops: Container[str] | None = None) -> list[str]:
         """The ops in the `region`, or else, as where tuples are only taken apart, `ids`."""
         return [i for i in self.region(ids, stops) if self.graph.nodes[i].kind == "op"] or list(ids)
+
+    def last_op(self, ids: Sequence[str], stops: Container[str] | None = None) -> str:
+        """The last of `ops`, or the `if`, `match` or call around it if any other may be meant."""
+        kinds = ("op", "if", "match", "call") if len(ops := self.ops(ids, stops)) > 1 else ()
+        region = reversed(self.region(ids, stops))
+        return next((i for i in region if self.graph.nodes[i].kind in kinds), ops[-1])
 
     @cached_property
     def operands(self) -> dict[str, list[str]]:

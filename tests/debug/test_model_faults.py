@@ -5,7 +5,7 @@ import runpy
 import numpy as np
 import pytest
 import tvm
-from fault_models import normal, relay_around
+from fault_models import normal, only, relay_around
 from reproducers import reproduce
 from tvm import relay, te, topi
 from tvm.relay.testing.temp_op_attr import TempOpAttr
@@ -35,6 +35,46 @@ def test_a_build_error_names_its_pass_its_node_and_a_way_round():
     with pytest.raises(rx.BuildError, match=r"disabled_pass=\['AlterOpLayout'\]") as raised:
         rx.explore(NO_KERNEL_SIZE).run()
     assert (raised.value.pass_name, raised.value.node) == ("AlterOpLayout", "%1")
+
+
+def branching(then, otherwise):
+    return f"""
+def @main(%x: Tensor[(1, 4, 6, 6), float32], %k: Tensor[(4, 4, 3, 3), float32], %c: bool) {{
+  %0 = sin(%x);
+  %9 = if (%c) {{ {then} }} else {{ {otherwise} }};
+  negative(%9)
+}}"""
+
+
+@pytest.mark.slow
+def test_a_fault_is_followed_into_the_branch_that_was_taken():
+    text = branching("%1 = add(%0, 1e+09f); %2 = add(%1, -1e+09f); tanh(%2)", "cos(%0)")
+    ex = rx.explore(text, inputs=[normal(1, 4, 6, 6), normal(4, 4, 3, 3), np.array(True)])
+    finding = ex.bisect()
+    assert (finding.pass_name, finding.ops) == ("SimplifyExpr", ("add", "add"))
+    assert finding.node in finding.nodes
+
+
+@pytest.mark.slow
+def test_a_build_error_names_the_op_inside_a_branch():
+    ex = rx.explore(branching("%1 = nn.conv2d(%0, %k, padding=[1, 1, 1, 1]); tanh(%1)", "cos(%0)"))
+    with pytest.raises(rx.BuildError) as raised:
+        ex.run()
+    assert raised.value.node == ex.bisect().node == only(ex, "nn.conv2d")
+
+
+@pytest.mark.slow
+def test_a_fault_in_a_recursive_function_names_its_call():
+    text = """
+def @repeat(%v: Tensor[(3), float32], %n: int32) -> Tensor[(3), float32] {
+  %0 = equal(%n, 0);
+  if (%0) { %v } else {
+    %1 = add(%v, 1e+09f); %2 = add(%1, -1e+09f); %3 = subtract(%n, 1); @repeat(%2, %3)
+  }
+}
+def @main(%u: Tensor[(3), float32]) { %4 = sin(%u); %5 = @repeat(%4, 2); tanh(%5) }"""
+    finding = rx.explore(text, inputs=normal(3)).bisect()
+    assert finding.pass_name == "SimplifyExpr" and "(@repeat)" in finding.headline
 
 
 class CosineToSine(relay.ExprMutator):

@@ -1,12 +1,14 @@
 """Wrong schedules and TIR passes on Relax, each inside a model of over 50 ops."""
 
 import os
+import re
 
 import numpy as np
 import pytest
 import tvm
 import tvm_ffi
 from fault_models import normal, only, onnx_around
+from relax_fault_models import around
 from tvm import relax, s_tir
 from tvm.s_tir import dlight
 from tvm.s_tir import meta_schedule as ms
@@ -61,6 +63,30 @@ def test_a_wrong_schedule(source):
     assert finding.pass_name == ("ApplyDefaultSchedule" if source == "rule" else None)
     ex.apply_remedy()
     np.testing.assert_array_equal(ex.run()[0], right)
+
+
+def test_a_replaced_kernel_that_overwrites_its_input():
+    ex = around("c = R.cos(a)", "b = R.add(c, a)", opt_level=0)
+    right, script = ex.run()[0], ex.prim_func("c").script()
+    operand = re.search(r"def \w+\((\w+):", script)[1]
+    store = r"( +)\w+(\[.*?\]) = T.cos.*"
+    ex.set_kernel("c", re.sub(store, rf"\g<0>\n\1{operand}\2 = T.float32(0)", script))
+    finding = ex.bisect()
+    assert (finding.node, finding.nodes) == ("c", ("c", "b"))
+    assert "several kernels" in finding.notes[0]
+    ex.apply_remedy()
+    np.testing.assert_array_equal(ex.run()[0], right)
+
+
+def test_rounding_that_changes_the_output_is_not_called_exact():
+    lines = "c = R.abs(a)", "d = R.maximum(a, R.negative(a))", "b = R.sign(R.subtract(c, d))"
+    ex = around(*lines, opt_level=0, ops=2)
+    ex.set_kernel(
+        "c", re.sub(r"T.fabs.*", r"\g<0> * T.float32(1.0000002)", ex.prim_func("c").script())
+    )
+    finding = ex.bisect()
+    assert finding.ok and "Rounding adds up" in finding.notes[0]
+    assert re.match("On its own operands, each op agrees .* within", finding.message)
 
 
 def planted(fault):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import tvm
-from fault_models import only, torch_around
+from fault_models import normal, only, torch_around
 from relax_fault_models import around, swapping
 from reproducers import reproduce
-from tvm import relax
+from tvm import relax, topi
 
 import relay_explorer as rx
 from relay_explorer.debug.model_search import ModelSearch
@@ -23,6 +23,38 @@ MATMUL = """
                     C[vi, vj] = T.float32(0)
                 C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj]
 """  # noqa: E501
+CALLING = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True, s_tir=True)
+    def helper(a: T.handle("float32"), b: T.handle("float32")):
+        A = T.decl_buffer((8, 8), "float32", data=a)
+        B = T.decl_buffer((8, 8), "float32", data=b)
+        for i, j in T.grid(8, 8):
+            B[i, j] = T.cos(A[i, j])
+    @T.prim_func(private=True, s_tir=True)
+    def outer(A: T.Buffer((8, 8), "float32"), B: T.Buffer((8, 8), "float32")):
+        Module.helper(A.data, B.data)
+    @R.function
+    def main(x: R.Tensor((8, 8), "float32")):
+        return R.call_tir(Module.outer, (x,), R.Tensor((8, 8), "float32"))
+"""
+BRANCHING = """
+@I.ir_module
+class Module:
+    @R.function(private=True)
+    def helper(v: R.Tensor((8,), "float32")) -> R.Tensor((8,), "float32"):
+        return R.negative(R.cos(R.sin(v)))
+
+    @R.function
+    def main(x: R.Tensor((8,), "float32"), c: R.Tensor((), "bool")):
+        a = R.exp(x)
+        if c:
+            b = Module.helper(a)
+        else:
+            b = R.abs(R.cos(a))
+        return R.negative(b)
+"""
 
 
 @pytest.mark.parametrize("ops", [1, pytest.param(26, marks=pytest.mark.slow)])
@@ -68,6 +100,39 @@ def test_a_wrong_pass_over_the_kernels():
     passes = [relax.transform.LegalizeOps(), swapping("tirx.cos", tvm.tirx.sin)]
     finding = around("b = R.cos(a)", pipeline=passes).bisect()
     assert (finding.pass_name, finding.nodes) == ("Planted", ("b",))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", [list, tvm.transform.Sequential])
+def test_a_wrong_pass_that_cannot_be_switched_off(form):
+    rules = {"relax.cos": lambda builder, call: builder.call_te(topi.sin, call.args[0])}
+    passes = [relax.transform.FoldConstant(), relax.transform.LegalizeOps(rules)]
+    ex = around("b = R.cos(a)", pipeline=form([*passes, relax.get_pipeline("zero")]))
+    finding = ex.bisect()
+    assert (finding.pass_name, finding.nodes) == ("LegalizeOps", ("b",))
+    assert finding.needs == "the pipeline"
+
+
+def test_a_primfunc_that_calls_another_fails_as_in_plain_tvm():
+    ex = rx.explore(CALLING, inputs=normal(8, 8), trust=True)
+    target = tvm.target.Target("llvm")
+    plain = relax.build(ex.module, target, relax_pipeline=relax.get_default_pipeline(target))
+    machine = relax.VirtualMachine(plain, tvm.cpu())
+    with pytest.raises(TypeError, match="Expected 2 arguments"):
+        machine["main"](*map(tvm.runtime.tensor, ex.inputs.values()))
+    with pytest.raises(rx.RunError, match="Expected 2 arguments"):
+        ex.run()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("condition", [True, False])
+def test_a_fault_is_followed_into_the_branch_and_the_function(condition):
+    passes = [swapping("relax.cos", relax.op.tanh)]
+    ex = rx.explore(BRANCHING, inputs=[normal(8), np.array(condition)], pipeline=passes)
+    finding, function = ex.bisect(), "helper" if condition else "main"
+    assert (finding.pass_name, finding.ops) == ("Planted", ("cos",))
+    assert ex.nodes.function[finding.node] == function
+    assert ex.compare().ok[only(ex, "exp")]
 
 
 @pytest.mark.slow

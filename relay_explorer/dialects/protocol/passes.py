@@ -145,6 +145,12 @@ class Passes(Protocol):
     def unoptimized(self, options: Options) -> Options | None:
         """The same passes, with less of LLVM's optimizer. None if that would save nothing."""
 
+    def shorter_pipelines(self, options: Options) -> list[tuple[str, Options]]:
+        """The user's pipeline with none of its passes, then up to each one, with that one's name.
+
+        Empty unless it is a sequence of passes.
+        """
+
     def as_written(self, graph: Graph, options: Options) -> list[Options]:
         """Options that build each op by itself on this CPU. Later ones let more passes help."""
 

@@ -8,6 +8,7 @@ from relay_explorer.dialects.relax.passes.switches import (
     as_written,
     is_known,
     is_optional,
+    shorter_pipelines,
     unoptimized,
     watch,
     without,

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Any
 
+import tvm
 from tvm import relax
 
 from relay_explorer.dialects.common import known_passes, pass_watch
@@ -63,6 +65,22 @@ def without(options: Options, names: Collection[str]) -> Options:
 
 def unoptimized(options: Options) -> Options | None:
     return replace(options, unoptimized=True) if is_plain_llvm(make_target(options)) else None
+
+
+def shorter_pipelines(options: Options) -> list[tuple[str, Options]]:
+    if not isinstance(options.pipeline, list | tuple | tvm.transform.Sequential):
+        return []
+    passes = _flattened(options.pipeline)
+    names = ["", *(str(each.info.name) for each in passes)]
+    return [(name, replace(options, pipeline=passes[:count])) for count, name in enumerate(names)]
+
+
+def _flattened(passes: Any) -> list[Any]:
+    if isinstance(passes, tvm.transform.Sequential):
+        passes = list(passes.passes)
+    if not isinstance(passes, list | tuple):
+        return [passes]
+    return [each for part in passes for each in _flattened(part)]
 
 
 def as_written(graph: Graph, options: Options) -> list[Options]:

@@ -9,6 +9,7 @@ from relay_explorer.dialects.relay.passes.switches import (
     as_written,
     is_known,
     is_optional,
+    shorter_pipelines,
     unoptimized,
     without,
 )

@@ -73,6 +73,10 @@ def without(options: Options, names: Collection[str]) -> Options:
     )
 
 
+def shorter_pipelines(options: Options) -> list[tuple[str, Options]]:
+    return []
+
+
 def unoptimized(options: Options) -> Options | None:
     return None
 

@@ -1,0 +1,35 @@
+"""Takes an `if` or a call out of a graph, so that a search can cut between the ops inside it."""
+
+from relay_explorer.graph.edits.draft import Draft
+from relay_explorer.graph.nodes import MAIN, Graph, Node
+
+
+def last(graph: Graph) -> Node | None:
+    """The last `if` of @main, or its last call that can be inlined with no op copied."""
+
+    def is_only_call(node: Node) -> bool:
+        callee = graph.nodes[node.callee]
+        is_plain = callee.kind == "function" and not callee.backend
+        return is_plain and list(graph.consumers[callee.id]) == [node.id]
+
+    used = graph.upstream([graph.main.result])
+    nodes = (node for node in reversed(graph.order) if node.scope == MAIN and node.id in used)
+    return next(
+        (n for n in nodes if n.kind == "if" or (n.kind == "call" and is_only_call(n))), None
+    )
+
+
+def without(graph: Graph, node: Node, condition: bool | None = None) -> list[Graph]:
+    """The graph with the call inlined, or with each branch that the `if` may take in its place.
+
+    The ops keep their ids. The caller must infer the types.
+    """
+    if node.kind == "call":
+        (draft := Draft(graph)).inline(node.id)
+        return [draft.finish()]
+    graphs = []
+    for value, branch in zip((True, False), node.inputs[1:], strict=True):
+        if condition in (None, value):
+            (draft := Draft(graph)).redirect({node.id: branch})
+            graphs.append(draft.finish())
+    return graphs
