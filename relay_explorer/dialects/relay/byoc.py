@@ -11,6 +11,7 @@ from relay_explorer.dialects.common import pattern_trees, pickle_codegen
 from relay_explorer.dialects.protocol.partitioning import Partitioner, Rules
 from relay_explorer.dialects.relay import ir, partitioning
 from relay_explorer.dialects.relay.build.external_codegens import has_codegen as has_codegen
+from relay_explorer.dialects.relay.ir import module_json
 from relay_explorer.dialects.relay.ir.listing import printable
 from relay_explorer.dialects.relay.partitioning import backends as backends
 from relay_explorer.graph.nodes import Graph
@@ -39,7 +40,7 @@ def one_for_each_call(graph: Graph) -> Graph:
 def reproducer(graph: Graph) -> dict[str, bytes]:
     module = ir.write(graph)
     return {
-        "module.json": tvm.ir.save_json(module).encode(),
+        "module.json": module_json.save(module).encode(),
         "module.txt": printable(module, graph).astext(show_meta_data=False).encode(),
     }
 

@@ -11,7 +11,7 @@ from tvm import relay
 from relay_explorer.deep_stack import on_deep_stack
 from relay_explorer.dialects.common.broadcasting import broadcasts
 from relay_explorer.dialects.protocol.importers import is_stored_apart
-from relay_explorer.dialects.relay.ir import arrays, old_json
+from relay_explorer.dialects.relay.ir import arrays, module_json, old_json
 from relay_explorer.dialects.relay.ir.attrs import attrs_of, with_attrs, with_operand_values
 from relay_explorer.dialects.relay.ir.inference import infer, infer_op, same_attrs
 from relay_explorer.dialects.relay.ir.listing import print_module, write
@@ -37,7 +37,7 @@ def to_json(graph: Graph) -> str:
     apart = (n for n in graph.constants if n.kind == "constant" and is_stored_apart(n))
     nodes = {**graph.nodes, **{node.id: node._replace(value=placeholder) for node in apart}}
     module = ModuleWriter(replace(graph, nodes=nodes)).module
-    return on_deep_stack(lambda: str(tvm.ir.save_json(module)))
+    return on_deep_stack(lambda: module_json.save(module))
 
 
 def from_json(text: str) -> Any:

@@ -10,7 +10,7 @@ from tvm import relay
 
 from relay_explorer.deep_stack import on_deep_stack
 from relay_explorer.dialects.relay.internals.c_api import Handles, address
-from relay_explorer.dialects.relay.ir import naming
+from relay_explorer.dialects.relay.ir import module_json, naming
 from relay_explorer.dialects.relay.ir.writer import ModuleWriter
 from relay_explorer.graph.listing import Listing
 from relay_explorer.graph.nodes import Graph
@@ -62,7 +62,7 @@ def printable(module: Any, graph: Graph) -> Any:
     spans = {getattr(node.native, "span", 0) for node in graph.order} - {0}
     if all(handles.type_key(span) != "SequentialSpan" for span in spans):
         return module
-    document = json.loads(on_deep_stack(lambda: tvm.ir.save_json(module)), strict=False)
+    document = json.loads(on_deep_stack(lambda: module_json.save(module)), strict=False)
     objects = document["nodes"]
     for index, saved in enumerate(objects):
         if saved["type_key"] == "SequentialSpan":

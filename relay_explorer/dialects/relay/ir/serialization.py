@@ -12,7 +12,7 @@ from relay_explorer.deep_stack import on_deep_stack
 from relay_explorer.dialects.common import compressed_json
 from relay_explorer.dialects.protocol.passes import SerializedModule
 from relay_explorer.dialects.relay.internals import private_api
-from relay_explorer.dialects.relay.ir import naming, reader
+from relay_explorer.dialects.relay.ir import module_json, naming, reader
 from relay_explorer.dialects.relay.ir.exprs import Expr, Scan
 from relay_explorer.graph.nodes import Graph
 from relay_explorer.graph.recipes import Recipe
@@ -47,7 +47,7 @@ def pack(
     scan = Scan(module)
     values = {at: recipe(e) for at, e in enumerate(scan.order) if e.kind == "constant"}
     known = {at: origins[e.address] for at, e in enumerate(scan.order) if e.address in origins}
-    text = tvm.ir.save_json(without_weights(module, scan))
+    text = module_json.save(without_weights(module, scan))
     text = text if spans else _SPAN.sub('"span": "0"', text)
     return SerializedModule(compressed_json.compress(text), values, known)
 
