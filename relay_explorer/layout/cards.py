@@ -12,6 +12,7 @@ HEADER, ROW, PILL = 24, 16, 22
 MAX_ROWS = 10
 STEP = "step:"
 """A selection is either a node id, or this prefix and a step index."""
+_IF_WIDTH = 168  # keeps the labels "then" and "else" apart
 
 
 class Row(NamedTuple):
@@ -51,6 +52,8 @@ class Card:
         width = text_width(self.title) * 12.8 + 26
         if self.tag:
             width += 8 + max(len(self.tag), 5) * 6
+        if self.family == "control" and self.title == "if":
+            width = max(width, _IF_WIDTH)
         if self.form in ("pill", "stub"):
             return _round_up(width), PILL
         for row in self.rows:
