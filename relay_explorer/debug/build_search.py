@@ -1,11 +1,12 @@
 """Finds where a build departs from the module as written, and the fewest ops that show it."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
 from relay_explorer.debug import reference
-from relay_explorer.debug.as_written import NAME, AsWritten
+from relay_explorer.debug.as_written import NAME, AsWritten, by_node
 from relay_explorer.debug.diagnosis import Diagnosis
 from relay_explorer.debug.pass_search import PassSearch
 from relay_explorer.debug.subgraphs import Output, Subgraph, Values
@@ -46,7 +47,9 @@ class BuildSearch:
             last = inner
         search = PassSearch(last.written, last.best, self.options, whole.build)
         diagnosis = search.diagnosis(last.chosen)
-        if self._made_up:  # a remedy that works on such values may not work on the real ones
+        if (
+            self._made_up or last._made_up
+        ):  # a remedy that works on such values may not work on the real ones
             diagnosis = replace(diagnosis, remedy=None)
         return replace(diagnosis, notes=(*self._notes, *diagnosis.notes))
 
@@ -63,8 +66,9 @@ class BuildSearch:
     def _inside_control_flow(self) -> "BuildSearch | None":
         """A search of the failing ops without an `if` or a call, if they fail so too."""
         cut, inputs = self.best.subgraph.graph, self.best.subgraph.inputs
-        if (node := control_flow.last(cut)) is None:
-            return None
+        node = control_flow.last(cut)
+        if node is None or (self._made_up and self.best.stage == "run" and node.kind == "if"):
+            return None  # random values may take the other branch
         try:
             for graph in control_flow.without(cut, node, self._condition(node)):
                 written = AsWritten(self.runner, self.runner.session.typed(graph, cut), inputs)
@@ -90,11 +94,31 @@ class BuildSearch:
             self._values = self.written.values
         except ExplorerError as failure:
             self.runner.raise_if_cancelled()
-            _log.info("Using random values: %s", failure)
+            _log.info("The model fails as written: %s", failure)
+            if self.best.signature[:2] == ("crash", "run") and self._narrow_to_first_crash():
+                return
             self._notes.append("The model fails as written too, so its ops were fed random values.")
             self._made_up = True
             self._values = reference.random_values(self.graph, list(self.units.tensors))
         minimize(self.units.ids, self._reproduces)
+
+    def _narrow_to_first_crash(self) -> bool:
+        """Tries the first unit that cannot be computed as written, on its real operands."""
+        written, ids = self.written, self.units.ids
+
+        def fails(count: int) -> bool:
+            cut = isolation.isolate(self.graph, ids[:count], ())
+            try:
+                tensors = written.run(cut, written.feed(cut, {}))
+                self._values = by_node(self.graph, ids[:count], tensors)
+            except ExplorerError:
+                self.runner.raise_if_cancelled()
+                return True
+            return False
+
+        self.runner.report("finding the first op that fails as written")
+        count = bisect_left(range(len(ids)), True, 1, key=fails)
+        return bool(ids) and self._reproduces([ids[count - 1]])
 
     def _narrow_mismatch(self) -> None:
         """If there is one. The ops around the first wrong value are tried first."""

@@ -86,7 +86,9 @@ def compare(
             table = op_comparison.against_source(search.written, opened, source)
         else:
             table = op_comparison.against_as_written(search.written)
-    session.forget(FINDING)
+    finding = last_finding(session)
+    if finding is None or table.ok.reindex(finding.nodes, fill_value=True).all():
+        session.forget(FINDING)
     session.forget(COMPARISON)
     session.record(OP_COMPARISON, table, runner.state, op_comparison.overlay(table), given)
     return table.copy()

@@ -41,7 +41,8 @@ def against_source(written: AsWritten, opened: AsWritten, source: SourceModel) -
         partners = rewrite_search.counterparts(written, opened.graph)
         right = {a: right[b] for a, b in partners.items() if b in right}
     table = _table(written.units, written.local_errors(right, reference=source.name, every=True))
-    table.attrs.update(against=source.name, notes=paired.notes)
+    note = "This checks the import. To check the build, compare with the module as written."
+    table.attrs.update(against=source.name, notes=(*paired.notes, note))
     return table
 
 

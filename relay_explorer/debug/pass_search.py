@@ -71,10 +71,14 @@ class PassSearch:
         if step and switch and switch.kind == "schedule" and len({*ops} & {*step.nodes}) > 1:
             node = failure_location.kernel_op(step, ops) or node
             self._notes.append("A schedule is for a whole kernel, so any of its ops may be wrong.")
-        if step and wrong and len({self._step_number(trial.build, i) for i in ops} - {None}) > 1:
+        steps = {self._step_number(trial.build, i) for i in ops if i in chosen} - {None}
+        if step and wrong and len(steps) > 1:
             self._notes.append(
                 "It takes several kernels to show, so one may be overwriting another's values."
             )
+        whole = [i for i in (units.last_op([unit]) for unit in chosen) if i not in ops]
+        if whole:
+            self._notes.append(f"{isolation.named(self.graph, whole)} could only be tried whole.")
         return Diagnosis(
             trial,
             "pass" if in_graph else "kernel",
@@ -85,6 +89,7 @@ class PassSearch:
             self.graph.nodes[node].layer or None,
             kernel,
             self._remedy(switch, node) if switch else None,
+            minimal=not whole,
             notes=tuple(self._notes),
             needs=self._user_code(),
             graph=self.graph,

@@ -133,7 +133,9 @@ def build_relax(module: Any, target: Any, pipeline: Any) -> Any:
     from tvm import relax
 
     with target:
-        module = relax.transform.LambdaLift()(relax.transform.RunCodegen()(module))
+        if any("Codegen" in (function.attrs or ()) for function in module.functions.values()):
+            module = relax.transform.RunCodegen()(module)  # it crashes on a recursive function
+        module = relax.transform.LambdaLift()(module)
     like = tvm.target.Target("llvm") if target.kind.name == "c" else target  # C has no pipeline
     if pipeline is None:
         return relax.build(module, target, relax_pipeline=relax.get_default_pipeline(like))

@@ -10,7 +10,8 @@ def last(graph: Graph) -> Node | None:
     def is_only_call(node: Node) -> bool:
         callee = graph.nodes[node.callee]
         is_plain = callee.kind == "function" and not callee.backend
-        return is_plain and list(graph.consumers[callee.id]) == [node.id]
+        users = [i for i in graph.consumers[callee.id] if graph.nodes[i].kind != "let"]
+        return is_plain and users == [node.id]
 
     used = graph.upstream([graph.main.result])
     nodes = (node for node in reversed(graph.order) if node.scope == MAIN and node.id in used)
@@ -25,7 +26,8 @@ def without(graph: Graph, node: Node, condition: bool | None = None) -> list[Gra
     The ops keep their ids. The caller must infer the types.
     """
     if node.kind == "call":
-        (draft := Draft(graph)).inline(node.id)
+        (draft := Draft(graph)).unbind({node.callee})
+        draft.inline(node.id)
         return [draft.finish()]
     graphs = []
     for value, branch in zip((True, False), node.inputs[1:], strict=True):

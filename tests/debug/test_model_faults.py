@@ -16,6 +16,11 @@ from relay_explorer.dialects.relay.internals.plain_loops import drop_schedules
 
 REASSOCIATED = """
 def @main(%u: Tensor[(3), float32]) { %0 = add(%u, 1e+09f); %1 = add(%0, -1e+09f); tanh(%1) }"""
+LOCAL_FUNCTION = """
+def @main(%u: Tensor[(3), float32]) {
+  let %f = fn (%v: Tensor[(3), float32]) { %0 = add(%v, 1e+09f); %1 = add(%0, -1e+09f); tanh(%1) };
+  %2 = %f(%u); negative(%2)
+}"""
 NO_KERNEL_SIZE = """
 def @main(%x: Tensor[(1, 4, 6, 6), float32], %k: Tensor[(4, 4, 3, 3), float32]) {
   %0 = tanh(%x); %1 = nn.conv2d(%0, %k); negative(%1)
@@ -27,6 +32,7 @@ def test_a_pass_that_runs_even_at_level_0_is_named_and_switched_off():
     finding = ex.bisect()
     assert (finding.cause, finding.pass_name) == ("pass", "SimplifyExpr")
     assert finding.nodes == ("%0", "%1") and not finding.notes
+    assert not ex.compare().ok.all() and ex.last_finding is finding
     ex.apply_remedy()
     np.testing.assert_array_equal(ex.run()[0], [0, 0, 0])
 
@@ -75,6 +81,34 @@ def @repeat(%v: Tensor[(3), float32], %n: int32) -> Tensor[(3), float32] {
 def @main(%u: Tensor[(3), float32]) { %4 = sin(%u); %5 = @repeat(%4, 2); tanh(%5) }"""
     finding = rx.explore(text, inputs=normal(3)).bisect()
     assert finding.pass_name == "SimplifyExpr" and "(@repeat)" in finding.headline
+    assert not finding.minimal
+
+
+@pytest.mark.slow
+def test_a_crash_is_followed_into_the_branch_of_the_real_inputs():
+    text = """
+def @main(%x: Tensor[(3), int32], %y: Tensor[(3), int32]) {
+  %0 = min(%y); %1 = greater(%0, 0);
+  %2 = if (%1) { divide(%x, %y) } else { %3 = negative(%x); mod(%3, %y) };
+  abs(%2)
+}"""
+    finding = rx.explore(text, inputs=[np.int32([1, 2, 3]), np.int32([0, 0, 0])]).bisect()
+    assert (finding.kind, finding.ops) == ("crash", ("mod",))
+
+
+@pytest.mark.slow
+def test_a_fault_is_followed_into_a_local_function():
+    finding = rx.explore(LOCAL_FUNCTION, inputs=normal(3)).bisect()
+    assert (finding.ops, finding.minimal) == (("add", "add"), True)
+
+
+def test_a_module_with_a_local_function_is_saved_and_takes_a_pass(tmp_path):
+    """`tvm.ir.save_json` fails on it."""
+    ex = rx.explore(rx.explore(LOCAL_FUNCTION).module, inputs=normal(3))
+    ex.save(tmp_path / "model.rxz")
+    tvm.ir.assert_structural_equal(rx.explore(tmp_path / "model.rxz").module, ex.module)
+    ex.apply("FoldConstant")
+    assert "tanh" in set(ex.nodes.op)
 
 
 class CosineToSine(relay.ExprMutator):

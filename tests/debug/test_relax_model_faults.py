@@ -39,6 +39,21 @@ class Module:
     def main(x: R.Tensor((8, 8), "float32")):
         return R.call_tir(Module.outer, (x,), R.Tensor((8, 8), "float32"))
 """
+RECURSIVE = """
+@I.ir_module
+class Module:
+    @R.function(private=True)
+    def again(v: R.Tensor((8,), "float32"), c: R.Tensor((), "bool")) -> R.Tensor((8,), "float32"):
+        if c:
+            w = Module.again(R.cos(v), R.logical_not(c))
+        else:
+            w = R.negative(v)
+        return w
+
+    @R.function
+    def main(x: R.Tensor((8,), "float32"), c: R.Tensor((), "bool")):
+        return Module.again(x, c)
+"""
 BRANCHING = """
 @I.ir_module
 class Module:
@@ -133,6 +148,15 @@ def test_a_fault_is_followed_into_the_branch_and_the_function(condition):
     assert (finding.pass_name, finding.ops) == ("Planted", ("cos",))
     assert ex.nodes.function[finding.node] == function
     assert ex.compare().ok[only(ex, "exp")]
+
+
+@pytest.mark.slow
+def test_the_reproducer_of_a_recursive_function_builds(tmp_path):
+    passes = [swapping("relax.cos", relax.op.tanh)]
+    finding = rx.explore(RECURSIVE, inputs=[normal(8), np.array(True)], pipeline=passes).bisect()
+    assert (finding.pass_name, finding.minimal) == ("Planted", False)
+    (setup := tmp_path / "setup.py").write_text("pipeline = 'zero'")
+    assert reproduce(finding.save(tmp_path / "bug"), setup)[0] == 0
 
 
 @pytest.mark.slow
