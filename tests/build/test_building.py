@@ -302,9 +302,9 @@ def test_a_loop_needs_opt_level_1_and_has_no_single_value():
         ex.cut(inside)
 
 
-def test_progress_tells_the_share_of_kernels_that_have_started(empty_cache):
+def test_progress_counts_the_kernels_that_have_started(empty_cache):
     ex, messages = rx.explore(*models.mlp()), []
     ex.subscribe(lambda event: messages.append(event.message))
     count = len(ex.rebuild().compiled)
-    shares = sorted(message.share for message in messages if hasattr(message, "share"))
-    assert shares == [number / count for number in range(1, count + 1)]
+    started = sorted(message for message in messages if message.startswith("compiling kernel"))
+    assert count and started == [f"compiling kernel {n + 1} of {count}" for n in range(count)]
