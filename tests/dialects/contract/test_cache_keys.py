@@ -146,7 +146,6 @@ def test_verify_reports_a_wrong_entry_evicts_it_and_drops_the_shortcuts(wrong_en
     assert wrong_entry.verify().ok
 
 
-@slow
 def test_a_fresh_build_replaces_a_wrong_entry(wrong_entry):
     wrong_entry.rebuild(fresh=True)
     assert_allclose(wrong_entry.run()[0], X + 1234.5)

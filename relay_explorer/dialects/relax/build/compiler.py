@@ -228,7 +228,7 @@ class _Build:
     def _compile(self, name: str, kernel: tvm.IRModule, symbol: str) -> LoweredKernel:
         is_own = name in self.own_kernels
         kernel, options = reference_kernels.prepared(kernel, self.options, is_own)
-        if not self.build_context.fresh:
+        if not (self.build_context.fresh and reference_kernels.is_reference(self.options)):
             return kernels.compile_alone(kernel, symbol, options)
         instruments = [reference_kernels.only_tvms_passes()]
         return replace(kernels.compile_alone(kernel, symbol, options, instruments), key=None)
