@@ -41,8 +41,14 @@ def plain(target=CORTEX, config=USMP, executor=C_INTERFACE, runtime="crt"):
         return relay.build(model(), target, executor=executor, runtime=Runtime(runtime))
 
 
+def ordered(c):
+    """USMP declares its pointers in an order that varies between two plain builds."""
+    declarations = r"(?m)(^ *void\* \w+_let = \(&.*\n)+"
+    return re.sub(declarations, lambda lines: "".join(sorted(lines[0].splitlines(True))), c)
+
+
 def c_of(factory):
-    return "\n".join(m.get_source() for m in (factory.lib, *factory.lib.imported_modules))
+    return ordered("\n".join(m.get_source() for m in (factory.lib, *factory.lib.imported_modules)))
 
 
 def main_size(factory, field):
@@ -70,14 +76,14 @@ def firmware():
 
 
 def test_kernels_order_and_source_are_those_of_the_aot_build(firmware, factory):
-    assert firmware.source(None, "c") == c_of(factory)
+    assert ordered(firmware.source(None, "c")) == c_of(factory)
     assert firmware.plan.executor == "aot"
     assert firmware.plan.note == "AOT · C runtime · USMP"
     main = firmware.source("@main", "c")
-    assert main in c_of(factory)
+    assert ordered(main) in c_of(factory)
     assert called_in(main) == [name for name in firmware.steps.kernel if name != "__nop"]
     assert set(firmware.placement.status) == {"kernel", "no-op"}
-    assert firmware.source("%0", "c") in c_of(factory)
+    assert ordered(firmware.source("%0", "c")) in c_of(factory)
     assert "global_workspace" in firmware.source("%0", "tir")
     lines = main.split("\n")
     for line, step in main_calls.steps_by_line(firmware.plan, main).items():
@@ -151,7 +157,7 @@ def test_what_relay_build_returned_for_aot_opens(factory, firmware):
     ex = rx.explore(factory)
     assert list(ex.steps.kernel) == list(firmware.steps.kernel)
     assert dict(ex.footprint) == dict(firmware.footprint)
-    assert ex.source(None, "c") == c_of(factory)
+    assert ordered(ex.source(None, "c")) == c_of(factory)
     assert "nn.conv2d" in set(ex.nodes.op)
 
 
