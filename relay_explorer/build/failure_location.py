@@ -148,10 +148,9 @@ def locate(
         chosen = minimize(units.ids, lambda some: fails(units.cut(some)[0]))
         ops, failure.node = units.ops(chosen), main_op(units, chosen)
         node = control_flow.last(smallest)
-        if node and any(map(fails, control_flow.without(smallest, node))):
-            inner = isolation.Units(smallest)
-            if inner.ids:
-                narrow(inner)
+        fails_inside = node and any(map(fails, control_flow.without(smallest, node)))
+        if fails_inside and (inner := isolation.Units(smallest)).ids:
+            narrow(inner)
 
     try:
         units = isolation.Units(graph)

@@ -56,11 +56,16 @@ class AsWritten:
         self.runner.report("computing each op as written")
         ids = list(dict.fromkeys([*self.units.ids, *isolation.outputs(self.graph)]))
         try:
-            exposed = self._buildable(isolation.isolate(self.graph, ids, ()))
-            return by_node(self.graph, ids, self._run(exposed, self.inputs))
+            return self.values_of(ids)
         except ExplorerError as failure:
             self._failure = failure
             raise
+
+    def values_of(self, ids: Sequence[str]) -> Values:
+        """Computes only these nodes and what they read."""
+        return by_node(
+            self.graph, ids, self.run(isolation.isolate(self.graph, ids, ()), self.inputs)
+        )
 
     @property
     def has_values(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relay_explorer.debug import reference
-from relay_explorer.debug.as_written import NAME, AsWritten, by_node
+from relay_explorer.debug.as_written import NAME, AsWritten
 from relay_explorer.debug.diagnosis import Diagnosis
 from relay_explorer.debug.pass_search import PassSearch
 from relay_explorer.debug.subgraphs import Output, Subgraph, Values
@@ -47,9 +47,8 @@ class BuildSearch:
             last = inner
         search = PassSearch(last.written, last.best, self.options, whole.build)
         diagnosis = search.diagnosis(last.chosen)
-        if (
-            self._made_up or last._made_up
-        ):  # a remedy that works on such values may not work on the real ones
+        # A remedy that works on random values may not work on the real ones.
+        if self._made_up or last._made_up:
             diagnosis = replace(diagnosis, remedy=None)
         return replace(diagnosis, notes=(*self._notes, *diagnosis.notes))
 
@@ -95,7 +94,8 @@ class BuildSearch:
         except ExplorerError as failure:
             self.runner.raise_if_cancelled()
             _log.info("The model fails as written: %s", failure)
-            if self.best.signature[:2] == ("crash", "run") and self._narrow_to_first_crash():
+            crashed = self.best.kind == "crash" and self.best.stage == "run"
+            if crashed and self._narrow_to_first_crash():
                 return
             self._notes.append("The model fails as written too, so its ops were fed random values.")
             self._made_up = True
@@ -104,13 +104,11 @@ class BuildSearch:
 
     def _narrow_to_first_crash(self) -> bool:
         """Tries the first unit that cannot be computed as written, on its real operands."""
-        written, ids = self.written, self.units.ids
+        ids = self.units.ids
 
         def fails(count: int) -> bool:
-            cut = isolation.isolate(self.graph, ids[:count], ())
             try:
-                tensors = written.run(cut, written.feed(cut, {}))
-                self._values = by_node(self.graph, ids[:count], tensors)
+                self._values = self.written.values_of(ids[:count])
             except ExplorerError:
                 self.runner.raise_if_cancelled()
                 return True
@@ -121,7 +119,7 @@ class BuildSearch:
         return bool(ids) and self._reproduces([ids[count - 1]])
 
     def _narrow_mismatch(self) -> None:
-        """If there is one. The ops around the first wrong value are tried first."""
+        """Leaves `best` ok if nothing differs. The ops around the first wrong value go first."""
         written, whole = self.written, self.best
         self._values = written.values
         built = stored_values(self.runner, whole, self.units.ids)

@@ -6,7 +6,7 @@ search finds the first that brings the fault.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Literal
@@ -121,11 +121,11 @@ class PassSearch:
             *(switch for switch in passes.values() if switch.kind == "TIR pass"),
         ]
         if quicker is not None:
-            count, before = self._first_to_fail(switches, quicker, len(switches) + 1)
+            count, before = self._first_switch_to_fail(switches, quicker, len(switches) + 1)
             # Otherwise LLVM's optimizer may have a part in it.
             if count <= len(switches) and before is not None and before.kind == "ok":
                 return switches[count - 1]
-        count, before = self._first_to_fail(switches, self.options, len(switches))
+        count, before = self._first_switch_to_fail(switches, self.options, len(switches))
         if before is None:
             self._notes.append("It fails as written too, with no rewrite and no schedule.")
         elif before.kind != "ok":
@@ -134,24 +134,29 @@ class PassSearch:
             return switches[count - 1]
         return None
 
-    def _first_to_fail(
+    def _first_switch_to_fail(
         self, switches: Sequence[_Switch], options: Options, most: int
     ) -> tuple[int, Trial | None]:
-        """How many switches bring the fault, or else `most`, and the trial with one fewer."""
-
-        @cache
-        def with_first(count: int) -> Trial:
+        def attempt(count: int) -> Trial:
             about = f"finding the pass: trying {count} of {len(switches)}"
             return self._attempt(self._options_without(options, switches[count:]), about)
+
+        own = [i for i, switch in enumerate(switches) if switch.is_own]
+        return self._first_to_fail(attempt, most, (own[-1] + 1, own[0]) if own else ())
+
+    def _first_to_fail(
+        self, attempt: Callable[[int], Trial], most: int, likeliest: Sequence[int] = ()
+    ) -> tuple[int, Trial | None]:
+        """The least count that brings the fault, or else `most`, and the trial with one fewer."""
+        with_first = cache(attempt)
 
         def fails(count: int) -> bool:
             return with_first(count).signature == self.failing.signature
 
         low, high = 0, most
-        if own := [i for i, switch in enumerate(switches) if switch.is_own]:  # the likeliest
-            for count in (own[-1] + 1, own[0]):
-                if low <= count < high:
-                    low, high = (low, count) if fails(count) else (count + 1, high)
+        for count in likeliest:
+            if low <= count < high:
+                low, high = (low, count) if fails(count) else (count + 1, high)
         count = bisect_left(range(most), True, low, high, key=fails)
         return count, with_first(count - 1) if count else None
 
@@ -170,16 +175,12 @@ class PassSearch:
         """Cuts the pipeline short, to find a pass that cannot be switched off. "" if unknown."""
         shorter = self._passes.shorter_pipelines(self.options)
 
-        @cache
         def ending_at(index: int) -> Trial:
             about = f"finding the pass: trying {index} of the pipeline's {len(shorter) - 1}"
             return self._attempt(shorter[index][1], about)
 
-        def fails(index: int) -> bool:
-            return ending_at(index).signature == self.failing.signature
-
-        first = bisect_left(range(len(shorter)), True, key=fails)
-        is_found = 0 < first < len(shorter) and ending_at(first - 1).kind == "ok"
+        first, before = self._first_to_fail(ending_at, len(shorter))
+        is_found = first < len(shorter) and before is not None and before.kind == "ok"
         return shorter[first][0] if is_found else ""
 
     def _options_without(self, options: Options, switches: Sequence[_Switch]) -> Options:

@@ -1,5 +1,6 @@
 """Takes an `if` or a call out of a graph, so that a search can cut between the ops inside it."""
 
+from relay_explorer.graph.edits import structure
 from relay_explorer.graph.edits.draft import Draft
 from relay_explorer.graph.nodes import MAIN, Graph, Node
 
@@ -29,9 +30,5 @@ def without(graph: Graph, node: Node, condition: bool | None = None) -> list[Gra
         (draft := Draft(graph)).unbind({node.callee})
         draft.inline(node.id)
         return [draft.finish()]
-    graphs = []
-    for value, branch in zip((True, False), node.inputs[1:], strict=True):
-        if condition in (None, value):
-            (draft := Draft(graph)).redirect({node.id: branch})
-            graphs.append(draft.finish())
-    return graphs
+    branches = (1, 2) if condition is None else (1 if condition else 2,)
+    return [structure.delete(graph, node.id, keep=branch) for branch in branches]
